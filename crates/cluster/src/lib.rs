@@ -1,0 +1,1 @@
+//! The live control plane: store, registry and controllers on the real clock.

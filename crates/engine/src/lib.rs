@@ -1,0 +1,1 @@
+//! Runs controllers against the registry, on whatever clock it is given.

@@ -1,0 +1,1 @@
+//! Controllers that keep the cluster tidy: garbage collection, namespaces, accounts and expiry.

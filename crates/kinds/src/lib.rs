@@ -1,0 +1,1 @@
+//! The table of kinds, with their defaults, validation and columns.

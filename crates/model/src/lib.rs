@@ -1,0 +1,1 @@
+//! Objects, cluster state and plans: the vocabulary that every other crate shares.

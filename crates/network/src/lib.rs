@@ -1,0 +1,1 @@
+//! Pod links, Service rules and DNS on Linux.

@@ -1,0 +1,1 @@
+//! The pod lifecycle as a state machine, and a simulated runtime for it.

@@ -1,0 +1,1 @@
+//! The scheduler, and the controllers for nodes, volumes, budgets, quotas and autoscaling.

@@ -1,0 +1,1 @@
+//! The one write path: admit, default, validate, track field owners, commit.

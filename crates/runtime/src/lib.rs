@@ -1,0 +1,1 @@
+//! Images, containers, cgroups, volumes and logs on Linux.

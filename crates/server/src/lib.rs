@@ -1,0 +1,1 @@
+//! The Kubernetes API over TLS: authentication, RBAC, discovery, watches and streams.

@@ -1,0 +1,1 @@
+//! Endpoints, and what Services and policies ask of a node's network.

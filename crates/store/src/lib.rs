@@ -1,0 +1,1 @@
+//! Makes writes durable in groups, and tells watchers of them.

@@ -1,0 +1,1 @@
+//! Controllers for Deployments, ReplicaSets, StatefulSets, DaemonSets, Jobs and CronJobs.
