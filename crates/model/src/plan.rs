@@ -69,18 +69,39 @@ pub enum Step {
 #[derive(Clone, Debug)]
 pub enum Write {
     /// `apiVersion` and `kind` may be left out; the namespace is in the object's metadata.
-    Create { resource: Resource, object: Value },
+    Create {
+        resource: Resource,
+        object: Value,
+    },
     /// Replaces all but the status.
-    Update { object: Ref, replacement: Value },
+    Update {
+        object: Ref,
+        replacement: Value,
+    },
     /// A JSON merge patch of all but the status.
-    Patch { object: Ref, patch: Value },
+    Patch {
+        object: Ref,
+        patch: Value,
+    },
     /// Replaces the whole status. It is stored as given, so leave out what Kubernetes leaves out.
-    Status { object: Ref, status: Value },
+    Status {
+        object: Ref,
+        status: Value,
+    },
     /// Writes through the `scale` subresource.
-    Scale { object: Ref, replicas: i64 },
+    Scale {
+        object: Ref,
+        replicas: i64,
+    },
     /// Assigns a pod to a node, and sets its `PodScheduled` condition.
-    Bind { object: Ref, node: Text },
-    Delete { object: Ref, options: DeleteOptions },
+    Bind {
+        object: Ref,
+        node: Text,
+    },
+    Delete {
+        object: Ref,
+        options: DeleteOptions,
+    },
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -299,7 +299,9 @@ mod tests {
     #[test]
     fn refuses_with_the_cause() {
         use QuantityError::*;
-        for (text, error) in [("", Malformed), ("junk", Malformed), ("1 Gi", Malformed), ("1K", Suffix), ("1e99", TooLarge)] {
+        for (text, error) in
+            [("", Malformed), ("junk", Malformed), ("1 Gi", Malformed), ("1K", Suffix), ("1e99", TooLarge)]
+        {
             assert_eq!(text.parse::<Quantity>(), Err(error), "{text}");
         }
     }
@@ -307,7 +309,8 @@ mod tests {
     #[test]
     fn any_text_is_refused_or_prints_back_to_the_same_amount() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let pieces = ["0", "1", "9", "1024", "99999999999999999999", ".", "-", "+", "e", "E", "Ki", "Ei", "m", "n", "é"];
+        let pieces =
+            ["0", "1", "9", "1024", "99999999999999999999", ".", "-", "+", "e", "E", "Ki", "Ei", "m", "n", "é"];
         for _ in 0..20_000 {
             let text: String = (0..rng.usize(1..6)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
             if let Ok(quantity) = text.parse::<Quantity>() {

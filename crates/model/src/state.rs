@@ -44,7 +44,7 @@ fn label_entries(object: &Object) -> impl Iterator<Item = (u64, Text)> {
 impl Table {
     fn reindex(&mut self, before: Option<&Ref>, after: Option<&Ref>) {
         let both = before.zip(after);
-        if !both.is_some_and(|(before, after)| before.node == after.node && before.meta.owners == after.meta.owners) {
+        if both.is_none_or(|(before, after)| before.node != after.node || before.meta.owners != after.meta.owners) {
             for link in before.into_iter().flat_map(|object| links(object)) {
                 self.linked.remove(&link);
             }
@@ -52,7 +52,7 @@ impl Table {
         if let Some(after) = after {
             self.linked.extend(links(after).map(|link| (link, after.clone())));
         }
-        if !both.is_some_and(|(before, after)| before.meta.labels == after.meta.labels) {
+        if both.is_none_or(|(before, after)| before.meta.labels != after.meta.labels) {
             for entry in before.into_iter().flat_map(|object| label_entries(object)) {
                 self.labelled.remove(&entry);
             }
@@ -125,7 +125,8 @@ impl State {
 
     /// The objects of `start`'s resource from that key onwards, across namespaces.
     pub fn starting_at(&self, start: Key) -> impl Iterator<Item = &Ref> + use<'_> {
-        let entries = self.tables.get(&start.resource).map(|table| table.objects.range((start.namespace, start.name)..));
+        let entries =
+            self.tables.get(&start.resource).map(|table| table.objects.range((start.namespace, start.name)..));
         entries.into_iter().flatten().map(|(_, object)| object)
     }
 
