@@ -1,3 +1,4 @@
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::{Key, Object, Ref, Resource, Revision, State};
@@ -69,8 +70,9 @@ impl Ledger {
     }
 
     /// Stores `object` with another status, without decoding the rest.
-    pub fn put_status(&mut self, object: &Object, status: &Value) -> Ref {
-        self.put_object(object.revised(self.state.revision() + 1, Some(status)))
+    pub fn put_status(&mut self, object: &Object, status: &impl Serialize) -> Ref {
+        let status = serde_json::value::to_raw_value(status).ok();
+        self.put_object(object.revised(self.state.revision() + 1, status.as_deref()))
     }
 
     /// Removes an object; watchers see `last` as its final state.
@@ -90,7 +92,9 @@ impl Ledger {
         &self.changes
     }
 
-    fn put_object(&mut self, object: Ref) -> Ref {
+    /// Stores an object that was encoded for the next revision.
+    pub fn put_object(&mut self, object: Ref) -> Ref {
+        debug_assert_eq!(object.meta.resource_version, self.state.revision() + 1);
         let before = self.state.insert(object.clone());
         let kind = if before.is_some() { ChangeKind::Modified } else { ChangeKind::Added };
         self.changes.push(Change { kind, object: object.clone(), before });

@@ -94,15 +94,15 @@ impl Object {
     }
 
     /// A copy at another revision, perhaps with another status. Only the two outer levels are decoded.
-    pub(crate) fn revised(&self, revision: Revision, status: Option<&Value>) -> Ref {
+    pub(crate) fn revised(&self, revision: Revision, status: Option<&RawValue>) -> Ref {
         let splice = || -> serde_json::Result<Vec<u8>> {
             let mut fields: Fields = serde_json::from_slice(&self.json)?;
             let mut metadata: Fields = serde_json::from_str(fields.get("metadata").map_or("{}", |raw| raw.get()))?;
             let version = to_raw_value(&revision.to_string())?;
             metadata.insert("resourceVersion".into(), &version);
-            let (metadata, status) = (to_raw_value(&metadata)?, status.map(to_raw_value).transpose()?);
+            let metadata = to_raw_value(&metadata)?;
             fields.insert("metadata".into(), &metadata);
-            fields.extend(status.as_deref().map(|status| ("status".into(), status)));
+            fields.extend(status.map(|status| ("status".into(), status)));
             serde_json::to_vec(&fields)
         };
         Arc::new(Self {

@@ -211,14 +211,22 @@ impl Plan {
 impl Write {
     /// The stored object that this write changes; `None` for a creation.
     pub fn target(&self) -> Option<&Ref> {
+        self.target_or_new().ok()
+    }
+
+    pub fn key(&self) -> Key {
+        self.target_or_new().map_or_else(|(resource, new)| Key::of(resource.clone(), new), |object| object.key.clone())
+    }
+
+    fn target_or_new(&self) -> Result<&Ref, (&Resource, &Value)> {
         match self {
-            Self::Create { .. } => None,
+            Self::Create { resource, object } => Err((resource, object)),
             Self::Update { object, .. }
             | Self::Patch { object, .. }
             | Self::Status { object, .. }
             | Self::Scale { object, .. }
             | Self::Bind { object, .. }
-            | Self::Delete { object, .. } => Some(object),
+            | Self::Delete { object, .. } => Ok(object),
         }
     }
 }
