@@ -2,9 +2,11 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+mod apply;
 mod custom;
 pub mod decode;
 mod json;
+mod json_path;
 mod node;
 mod normalize;
 mod patch;
@@ -14,6 +16,8 @@ mod table;
 use muster_model::ApiError;
 use serde_json::Value;
 
+pub use crate::apply::{Manager, keep_times_if_unchanged};
+pub use crate::json_path::JsonPath;
 use crate::node::Link;
 use crate::normalize::Normalizer;
 pub use crate::patch::Patch;

@@ -149,7 +149,7 @@ impl Normalizer {
 }
 
 /// Go's zero value, as it is written.
-fn zero(node: &Node) -> Value {
+pub(crate) fn zero(node: &Node) -> Value {
     match &node.shape {
         Shape::Scalar(Scalar::Bool) => false.into(),
         Shape::Scalar(Scalar::Int32 | Scalar::Int64 | Scalar::Double | Scalar::IntOrString) => 0.into(),
