@@ -1,0 +1,3 @@
+pub fn of(_: &crate::Kind, _: &serde_json::Value) -> Vec<String> {
+    Vec::new()
+}
