@@ -20,7 +20,7 @@ pub trait Controller: Send {
     fn plan(&mut self, key: &Key, world: &World) -> Plan;
 
     /// A write of the plan was refused, and the steps after it were dropped. The key is planned again with back-off;
-    /// this is the chance to report the refusal in a condition or an event.
+    /// this is the chance to report the refusal in a condition or an event. Of its payload, `write` keeps only a name.
     fn refused(&mut self, _key: &Key, _write: &Write, _error: &ApiError, _world: &World) -> Plan {
         Plan::default()
     }
@@ -47,6 +47,8 @@ impl<'a> World<'a> {
 pub struct Located {
     pub resource: Resource,
     pub namespaced: bool,
+    /// Served from a CustomResourceDefinition.
+    pub custom: bool,
 }
 
 /// Steps to take in order. The writer is held meanwhile, so a plan stops near [`Plan::BATCH`] writes; noticing them

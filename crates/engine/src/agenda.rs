@@ -1,0 +1,80 @@
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use muster_model::{Key, Time};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// One key of one controller.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Task {
+    pub(crate) controller: usize,
+    pub(crate) key: Key,
+}
+
+/// What is to be planned, and when. A task is in each part at most once, so the work that exists bounds it.
+#[derive(Default)]
+pub(crate) struct Agenda {
+    queue: VecDeque<Task>,
+    queued: HashSet<Task>,
+    timers: BTreeSet<(Time, Task)>,
+    timer_of: HashMap<Task, Time>,
+    failures: HashMap<Task, u32>,
+    /// Waiting for a webhook.
+    held: HashSet<Task>,
+}
+
+impl Agenda {
+    pub fn wake(&mut self, task: Task) {
+        if !self.held.contains(&task) && self.queued.insert(task.clone()) {
+            self.queue.push_back(task);
+        }
+    }
+
+    pub fn next(&mut self, now: Time) -> Option<Task> {
+        while let Some((_, task)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
+            self.set_timer(&task, None);
+            self.wake(task);
+        }
+        let task = self.queue.pop_front()?;
+        self.queued.remove(&task);
+        Some(task)
+    }
+
+    /// When there is work next; the epoch if there is some now.
+    pub fn next_wake(&self) -> Option<Time> {
+        if self.queue.is_empty() { self.timers.first().map(|(time, _)| *time) } else { Some(Time::EPOCH) }
+    }
+
+    pub fn succeeded(&mut self, task: &Task, wake_at: Option<Time>) {
+        self.failures.remove(task);
+        self.set_timer(task, wake_at);
+    }
+
+    /// Retries after 10 ms, 20 ms, 40 ms and so on up to a minute, or sooner if the plan asked for that.
+    pub fn failed(&mut self, task: &Task, wake_at: Option<Time>, now: Time) {
+        let failures = self.failures.entry(task.clone()).or_default();
+        let retry = now + FIRST_RETRY.saturating_mul(2_u32.saturating_pow(*failures)).min(LONGEST_RETRY);
+        *failures = failures.saturating_add(1);
+        self.set_timer(task, Some(wake_at.filter(|time| *time > now).map_or(retry, |time| time.min(retry))));
+    }
+
+    pub fn hold(&mut self, task: Task) {
+        self.held.insert(task);
+    }
+
+    pub fn release(&mut self, task: &Task) {
+        self.held.remove(task);
+    }
+
+    fn set_timer(&mut self, task: &Task, time: Option<Time>) {
+        if let Some(old) = self.timer_of.remove(task) {
+            self.timers.remove(&(old, task.clone()));
+        }
+        if let Some(time) = time {
+            self.timer_of.insert(task.clone(), time);
+            self.timers.insert((time, task.clone()));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Puts the store, the registry and the controllers together.
+
+use anyhow::{Context, Result};
+use muster_cluster::{Cluster, Parts, Running};
+use muster_housekeeping::Fixtures;
+use muster_model::{Controller, Key, Resource, Write};
+use muster_registry::{Registry, Settings};
+use muster_services::addresses::{GATEWAY, SERVICE_RANGE};
+use muster_store::{DataFolder, Embedded};
+use serde_json::{Value, json};
+
+/// What the controllers need to know of the rest of the process.
+pub struct Surroundings {
+    pub root_ca: String,
+    pub api_port: u16,
+}
+
+/// Returns once everything that is part of a cluster is stored.
+pub async fn start(folder: DataFolder, surroundings: Surroundings) -> Result<(Cluster, Running)> {
+    let fixtures = fixtures(&surroundings);
+    let settings = Settings { service_range: SERVICE_RANGE, ..Settings::default() };
+    let seed =
+        ring::rand::generate(&ring::rand::SystemRandom::new()).ok().context("the system has no random numbers")?;
+    let parts = Parts {
+        registry: Registry::new(settings, u64::from_le_bytes(seed.expose())),
+        controllers: Box::new(move || controllers(&surroundings)),
+        webhooks: None,
+    };
+    let (cluster, running) = Cluster::start(Embedded::new(folder), parts)?;
+
+    let state = cluster.state();
+    let missing =
+        fixtures.into_iter().filter(|(resource, object)| state.get(&Key::of(resource.clone(), object)).is_none());
+    let creations = missing.map(|(resource, object)| Write::Create { resource, object });
+    cluster.submit_all(creations).await.context("cannot create the system objects")?;
+    Ok((cluster, running))
+}
+
+fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {
+    let mut controllers: Vec<Box<dyn Controller>> = vec![Box::new(Fixtures::new(fixtures(surroundings)))];
+    controllers.extend(muster_housekeeping::controllers(&surroundings.root_ca));
+    controllers
+}
+
+fn fixtures(surroundings: &Surroundings) -> Vec<(Resource, Value)> {
+    let mut fixtures = muster_registry::system_objects();
+    fixtures.extend(api_service(surroundings.api_port));
+    fixtures.extend(muster_access::built_in_objects());
+    fixtures
+}
+
+/// The Service through which pods reach the API server.
+fn api_service(port: u16) -> [(Resource, Value); 3] {
+    let metadata = |labels: Value| json!({"namespace": "default", "name": "kubernetes", "labels": labels});
+    let ports = json!([{"name": "https", "port": port, "protocol": "TCP"}]);
+    let service = json!({
+        "metadata": metadata(json!({"component": "apiserver", "provider": "kubernetes"})),
+        "spec": {"clusterIP": SERVICE_RANGE.hosts().next(), "ports": [{"name": "https", "port": 443, "targetPort": port}]},
+    });
+    let slice = json!({
+        "metadata": metadata(json!({"kubernetes.io/service-name": "kubernetes"})),
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": [GATEWAY], "conditions": {"ready": true}}],
+        "ports": ports,
+    });
+    let endpoints = json!({
+        "metadata": metadata(json!({"endpointslice.kubernetes.io/skip-mirror": "true"})),
+        "subsets": [{"addresses": [{"ip": GATEWAY}], "ports": ports}],
+    });
+    [(Resource::Services, service), (Resource::EndpointSlices, slice), (Resource::Endpoints, endpoints)]
+}

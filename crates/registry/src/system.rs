@@ -1,0 +1,14 @@
+use muster_model::Resource;
+use serde_json::{Value, json};
+
+/// What every cluster has from the start.
+pub fn system_objects() -> Vec<(Resource, Value)> {
+    let namespaces = ["default", "kube-system", "kube-public", "kube-node-lease"]
+        .map(|name| (Resource::Namespaces, json!({"metadata": {"name": name}})));
+    let priorities = [("cluster", 2_000_000_000), ("node", 2_000_001_000)].map(|(scope, value)| {
+        let name = format!("system-{scope}-critical");
+        let description = format!("For pods that the {scope} cannot do without.");
+        (Resource::PriorityClasses, json!({"metadata": {"name": name}, "value": value, "description": description}))
+    });
+    namespaces.into_iter().chain(priorities).collect()
+}
