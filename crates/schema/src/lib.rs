@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock.
 
 mod apply;
+pub mod cel;
 mod custom;
 pub mod decode;
 mod json;
@@ -11,6 +12,7 @@ mod node;
 mod normalize;
 mod patch;
 mod path;
+mod pattern;
 mod table;
 
 use muster_model::ApiError;

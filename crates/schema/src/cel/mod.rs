@@ -1,0 +1,121 @@
+//! CEL with a bound on cost.
+//!
+//! The `cel` crate parses and `kube-cel` supplies Kubernetes' functions. Evaluation is done here, because theirs cannot
+//! be stopped and lacks `type`, `cel.bind` and loops with two variables.
+
+mod budget;
+mod convert;
+mod evaluate;
+mod functions;
+mod lower;
+pub(crate) mod term;
+
+/// A value inside an expression; cheap to clone.
+pub use ::cel::Value as Datum;
+
+pub use self::budget::Budget;
+pub use self::convert::from_json;
+pub(crate) use self::convert::{from_typed_json, unescaped};
+use self::term::Term;
+
+const MAX_SOURCE_BYTES: usize = 32 << 10;
+/// The parser recurses once for each link of a chain like `1+1+1`. Pages that it does not reach cost nothing.
+const PARSER_STACK_BYTES: usize = 8 << 20;
+const PARSER_STACK_PER_SOURCE_BYTE: usize = 16 << 10;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("operation cancelled: actual cost limit exceeded")]
+    TooCostly,
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Outcome<T = Datum> = Result<T, Error>;
+
+/// A name and its value. A failure only counts if the name is used. A name may have one dot: `variables.replicas`.
+pub type Binding<'a> = (&'a str, Outcome);
+
+pub struct Expression {
+    source: String,
+    pub(crate) term: Term,
+}
+
+impl Expression {
+    /// Fails on a syntax error, an unknown function, or a name that is not among `names`.
+    pub fn compile(source: &str, names: &[&str]) -> Result<Self, String> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(format!("compilation failed: the expression is longer than {MAX_SOURCE_BYTES} bytes"));
+        }
+        let parse = || {
+            let parsed = ::cel::parser::Parser::new().enable_optional_syntax(true).parse(source);
+            lower::lower(&parsed.map_err(|why| why.to_string())?, names)
+        };
+        let thread =
+            std::thread::Builder::new().stack_size(PARSER_STACK_BYTES + PARSER_STACK_PER_SOURCE_BYTE * source.len());
+        let term = std::thread::scope(|scope| {
+            let parser = thread.spawn_scoped(scope, parse).map_err(|why| why.to_string())?;
+            parser.join().unwrap_or_else(|_| Err("Syntax error".into()))
+        });
+        Ok(Self { source: source.trim().to_owned(), term: term.map_err(|why| format!("compilation failed: {why}"))? })
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn mentions(&self, name: &str) -> bool {
+        self.term.mentions(name)
+    }
+
+    pub fn evaluate(&self, bindings: &[Binding], budget: &mut Budget) -> Outcome {
+        budget.for_one_expression(|budget| evaluate::run(&self.term, bindings, budget))
+    }
+
+    pub fn test(&self, bindings: &[Binding], budget: &mut Budget) -> Outcome<bool> {
+        evaluate::truth(self.evaluate(bindings, budget)?)
+    }
+
+    /// The result if it is fit to be shown as a message: one short line of text.
+    pub fn message(&self, bindings: &[Binding], budget: &mut Budget) -> Option<String> {
+        const MAX_MESSAGE_BYTES: usize = 5 << 10;
+        let Ok(Datum::String(text)) = self.evaluate(bindings, budget) else { return None };
+        let text = text.trim();
+        (!text.is_empty() && text.len() <= MAX_MESSAGE_BYTES && !text.contains(['\r', '\n'])).then(|| text.to_owned())
+    }
+}
+
+pub(crate) fn optional(value: Option<Datum>) -> Datum {
+    use ::cel::objects::OptionalValue;
+    Datum::Opaque(std::sync::Arc::new(value.map_or_else(OptionalValue::none, OptionalValue::of)))
+}
+
+fn as_optional(value: &Datum) -> Option<Option<&Datum>> {
+    let Datum::Opaque(opaque) = value else { return None };
+    opaque.downcast_ref::<::cel::objects::OptionalValue>().map(|optional| optional.value())
+}
+
+fn failed<T>(why: impl Into<String>) -> Outcome<T> {
+    Err(Error::Failed(why.into()))
+}
+
+fn no_overload<T>(operation: &str) -> Outcome<T> {
+    failed(format!("no such overload: {operation}"))
+}
+
+impl From<::cel::ExecutionError> for Error {
+    /// The library's own messages print the operands, which may be large or secret.
+    fn from(error: ::cel::ExecutionError) -> Self {
+        use ::cel::ExecutionError::{DivisionByZero, FunctionError, Overflow, RemainderByZero};
+        Self::Failed(match error {
+            DivisionByZero(_) => "division by zero".into(),
+            RemainderByZero(_) => "modulus by zero".into(),
+            Overflow(..) => "integer overflow".into(),
+            FunctionError { function, .. } => format!("invalid argument to {function}"),
+            _ => "no such overload".into(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;
