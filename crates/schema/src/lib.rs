@@ -10,6 +10,7 @@ mod json;
 mod json_path;
 mod node;
 mod normalize;
+pub mod openapi;
 mod patch;
 mod path;
 mod pattern;

@@ -8,6 +8,13 @@ use serde_json::Value;
 
 use crate::{Schema, decode};
 
+const STRATEGIC: &str = "application/strategic-merge-patch+json";
+const JSON: &str = "application/json-patch+json";
+const MERGE: &str = "application/merge-patch+json";
+const APPLY: &str = "application/apply-patch+yaml";
+/// Custom kinds take all but the first.
+pub(crate) const MEDIA_TYPES: [&str; 4] = [STRATEGIC, JSON, MERGE, APPLY];
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Patch {
     Json(Value),
@@ -20,23 +27,21 @@ impl Patch {
     /// Reads the body of a PATCH request.
     pub fn decode(content_type: &str, bytes: &[u8]) -> Result<Self, ApiError> {
         match decode::media_type(content_type).as_str() {
-            "application/json-patch+json" => decode::json(bytes).map(Self::Json),
-            "application/merge-patch+json" => decode::json(bytes).map(Self::Merge),
-            "application/strategic-merge-patch+json" => decode::json(bytes).map(Self::Strategic),
-            "application/apply-patch+yaml" => decode::body("application/yaml", bytes).map(Self::Apply),
-            _ => Err(decode::unsupported(&format!("{CUSTOM_TYPES}, application/strategic-merge-patch+json"))),
+            JSON => decode::json(bytes).map(Self::Json),
+            MERGE => decode::json(bytes).map(Self::Merge),
+            STRATEGIC => decode::json(bytes).map(Self::Strategic),
+            APPLY => decode::body("application/yaml", bytes).map(Self::Apply),
+            _ => Err(decode::unsupported(&MEDIA_TYPES.join(", "))),
         }
     }
 }
-
-const CUSTOM_TYPES: &str = "application/json-patch+json, application/merge-patch+json, application/apply-patch+yaml";
 
 impl Schema {
     /// Any patch but `Apply`, which needs [`Schema::apply`]. The result is not normalized.
     pub fn patch(&self, mut current: Value, patch: &Patch) -> Result<Value, ApiError> {
         match patch {
             Patch::Json(operations) => operations::run(&mut current, operations)?,
-            Patch::Strategic(_) if self.is_custom() => return Err(decode::unsupported(CUSTOM_TYPES)),
+            Patch::Strategic(_) if self.is_custom() => return Err(decode::unsupported(&MEDIA_TYPES[1..].join(", "))),
             Patch::Merge(patch) | Patch::Strategic(patch) if !patch.is_object() => {
                 return Err(ApiError::bad_request("error decoding patch: it must be a JSON object"));
             }
