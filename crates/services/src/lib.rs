@@ -1,9 +1,20 @@
 //! Endpoints, and what Services and policies ask of a node's network.
+//!
+//! Nothing here does I/O or reads a clock.
 
 pub mod addresses;
+mod controllers;
+mod names;
+mod policy;
+mod routes;
 mod selection;
-#[allow(dead_code)]
+mod table;
 mod views;
 
+pub use controllers::{BALANCER_LABEL, controllers};
+pub use names::{Lookup, Record, ServiceNames, Zone};
+pub use policy::{Allow, Block, Member, PodRules, PolicyChanges, PolicyTable, Ports};
+pub use routes::{Frontend, Route, Standing, listen_deadline};
 pub use selection::{ServiceIndex, TargetPort};
+pub use table::{Claim, ServiceTable, Touched};
 pub use views::Protocol;

@@ -1,0 +1,22 @@
+//! The controllers that publish where a Service's traffic can go.
+
+mod balancers;
+mod endpoints;
+mod members;
+mod mirror;
+mod packing;
+mod slices;
+
+use muster_model::Controller;
+
+pub use self::balancers::BALANCER_LABEL;
+
+/// The slices come first: traffic follows them, while Endpoints only inform.
+pub fn controllers() -> Vec<Box<dyn Controller>> {
+    vec![
+        Box::new(slices::SliceController::default()),
+        Box::new(mirror::MirrorController),
+        Box::new(endpoints::EndpointsController::default()),
+        Box::new(balancers::BalancerController::default()),
+    ]
+}
