@@ -1,1 +1,25 @@
 //! Pod links, Service rules and DNS on Linux.
+//!
+//! [`Network`] is the node's side: one thread follows the cluster's state and programs the kernel over netlink.
+//! [`serve_resident`] is what must outlive `muster up`, and runs in the supervisor.
+
+mod attached;
+mod error;
+mod host;
+mod inbox;
+mod kernel;
+mod links;
+mod network;
+mod ports;
+mod resident;
+mod rules;
+mod sockets;
+mod worker;
+
+pub use error::Error;
+pub use host::tear_down;
+pub use muster_services::BALANCER_LABEL;
+pub use muster_services::addresses::*;
+pub use network::{Network, Settings, Withdrawal};
+pub use resident::serve_resident;
+pub use sockets::Connection;

@@ -1,0 +1,28 @@
+//! What keeps serving while `muster up` restarts. It runs in the node's supervisor, and is fed over a Unix socket.
+
+mod answers;
+mod dns;
+mod feed;
+mod upstream;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use self::feed::Feed;
+use crate::error::{Context, Result};
+use crate::host;
+
+/// Runs cluster DNS until it is dropped, and returns only if it cannot start.
+pub async fn serve_resident(data_dir: PathBuf) -> Result<()> {
+    serve(&data_dir, Path::new("/etc/resolv.conf")).await
+}
+
+pub(crate) async fn serve(data_dir: &Path, resolv_conf: &Path) -> Result<()> {
+    let tables = feed::SharedTables::default();
+    let resolver =
+        Arc::new(answers::Resolver { tables: tables.clone(), upstream: upstream::Upstream::new(resolv_conf) });
+    let listener = feed::listen(&host::folder(data_dir)?).doing("listen for the cluster's names")?;
+    let server = dns::Server::bind(resolver).doing("listen for DNS queries")?;
+    tokio::join!(feed::receive(listener, tables), server.run());
+    Ok(())
+}

@@ -1,0 +1,280 @@
+//! The thread that changes the kernel's network, one transaction for all that has happened since the last.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use muster_model::{Event, Ref, State};
+use muster_services::addresses::GATEWAY;
+use muster_services::{Frontend, PolicyTable, Protocol, ServiceNames, ServiceTable};
+
+use crate::Settings;
+use crate::attached::{Attached, current};
+use crate::error::{Context, Error, Result};
+use crate::inbox::{Command, Inbox, News};
+use crate::links::{Entry, Links};
+use crate::ports::Ports;
+use crate::resident::Feed;
+use crate::rules::Rules;
+use crate::sockets::Sockets;
+
+/// No event tells that a pod has begun to listen, or that a process has let go of a port.
+const LISTEN_CHECK: Duration = Duration::from_millis(25);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Worker {
+    settings: Settings,
+    node_address: Ipv4Addr,
+    state: State,
+    services: ServiceTable,
+    policies: PolicyTable,
+    rules: Rules,
+    /// The kernel does not have what `rules` thinks it has.
+    must_start_over: bool,
+    links: Links,
+    pub attached: Attached,
+    ports: Ports,
+    feed: Feed,
+    /// UDP frontends whose flows may be tied to a backend that has left.
+    stale_udp: BTreeSet<Frontend>,
+    next_check: Option<Instant>,
+}
+
+impl Worker {
+    pub fn new(
+        settings: Settings,
+        state: &State,
+        node_address: Ipv4Addr,
+        rules: Rules,
+        links: Links,
+        feed: Feed,
+    ) -> Self {
+        Self {
+            services: ServiceTable::new(settings.node_name.clone(), &State::default()),
+            settings,
+            node_address,
+            state: state.clone(),
+            policies: PolicyTable::default(),
+            rules,
+            must_start_over: true,
+            links,
+            attached: Attached::default(),
+            ports: Ports::default(),
+            feed,
+            stale_udp: BTreeSet::new(),
+            next_check: None,
+        }
+    }
+
+    /// Adopts the links of an earlier run, and installs the first rules.
+    pub fn take_over(&mut self) -> Result<()> {
+        let pods: BTreeMap<_, _> =
+            self.state.pods_on(&self.settings.node_name).map(|pod| (&*pod.meta.uid, pod)).collect();
+        for (address, link) in self.links.existing().doing("read the links")? {
+            match pods.get(&*link.alias) {
+                Some(pod) if self.attached.find(&link.alias).is_none() => {
+                    self.attached.insert((*pod).clone(), address, link.index, None)
+                }
+                _ => self.links.delete(link.index),
+            }
+        }
+        self.install()
+    }
+
+    pub fn run(mut self, inbox: &Inbox) {
+        self.warn_of_firewalls();
+        self.tidy();
+        while let Some((news, command)) = inbox.take(self.next_check) {
+            self.learn(news);
+            match command {
+                Some(Command::Attach { pod, namespace, done }) => {
+                    let attached = self.attach(&pod, namespace.as_fd());
+                    done.send(self.keep_installing().and(attached)).ok();
+                }
+                Some(Command::Withdraw { uid, done }) => {
+                    let address = self.attached.find(&uid).map(|(address, pod)| {
+                        pod.is_leaving = true;
+                        self.services.reconsider(address);
+                        address
+                    });
+                    let is_in_force = self.keep_installing().is_ok();
+                    let listed = address.filter(|address| self.services.lists(*address));
+                    done.send(listed.map(|address| !is_in_force || self.services.sends_to(address))).ok();
+                }
+                Some(Command::Detach(uid)) => {
+                    self.detach(&uid);
+                    self.keep_installing().ok();
+                }
+                None => _ = self.keep_installing(),
+            }
+            self.tidy();
+        }
+    }
+
+    fn warn_of_firewalls(&mut self) {
+        for chain in self.rules.netfilter.dropping_chains().unwrap_or_default() {
+            tracing::warn!(
+                "the firewall's chain {chain} drops by default; let it accept what enters or leaves by the links muster0*"
+            );
+        }
+    }
+
+    fn learn(&mut self, news: News) {
+        if let Some(state) = news.state {
+            self.state = state;
+        }
+        self.must_start_over |= news.has_gap || (news.table_deleted && !self.rules.exist().unwrap_or(false));
+        for change in &news.changes {
+            self.services.notice(change);
+            self.policies.notice(&self.state, change);
+        }
+    }
+
+    fn attach(&mut self, pod: &Ref, namespace: BorrowedFd) -> Result<Ipv4Addr> {
+        let (uid, mut entry) = (&pod.meta.uid, Entry::open(namespace)?);
+        let known = self.attached.find(uid).map(|(address, pod)| (address, pod.link));
+        let (address, link) = match known.filter(|_| entry.is_linked()) {
+            Some(known) => known,
+            None => {
+                // A pod that has a new namespace starts afresh.
+                self.detach(uid);
+                self.links.add(uid, namespace, &mut entry, |address| self.attached.pods.contains_key(address))?
+            }
+        };
+        let pod = current(&self.state, pod);
+        self.attached.insert(pod.clone(), address, link, Some(Sockets::new(entry.diag, address)));
+        self.services.open_host_ports(pod, address);
+        self.services.reconsider(address);
+        self.policies.attach(&self.state, pod, address);
+        Ok(address)
+    }
+
+    fn detach(&mut self, uid: &str) {
+        let Some((address, pod)) = self.attached.remove(uid) else { return };
+        self.services.close_host_ports(&pod.object);
+        self.services.reconsider(address);
+        self.policies.detach(&self.state, uid);
+        self.links.delete(pod.link);
+    }
+
+    /// A refused change is tried once more as a whole new table, and then again every second.
+    fn keep_installing(&mut self) -> Result<()> {
+        let was_whole = self.must_start_over;
+        let installed = self.install().or_else(|error| {
+            tracing::warn!("{error}");
+            if was_whole { Err(error) } else { self.install() }
+        });
+        installed.inspect_err(|_| self.next_check = Some(Instant::now() + RETRY))
+    }
+
+    fn install(&mut self) -> Result<()> {
+        let installed = self.write_rules();
+        self.must_start_over = installed.is_err();
+        let action = "install the nftables rules";
+        match installed {
+            // The kernel's answer to an expression or a type of chain that it lacks.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(Error::Unsupported { action: action.into(), cause: error.to_string() })
+            }
+            installed => installed.doing(action),
+        }
+    }
+
+    fn start_over(&mut self) -> io::Result<()> {
+        self.services = ServiceTable::new(self.settings.node_name.clone(), &self.state);
+        self.policies = PolicyTable::default();
+        for (address, pod) in &self.attached.pods {
+            let pod = current(&self.state, &pod.object);
+            self.services.open_host_ports(pod, *address);
+            self.policies.attach(&self.state, pod, *address);
+        }
+        self.rules.start_over()
+    }
+
+    fn write_rules(&mut self) -> io::Result<()> {
+        let mut frontends = BTreeSet::new();
+        if self.must_start_over {
+            self.start_over()?;
+            frontends.extend(self.ports.frontends());
+        }
+        if self.next_check.take_if(|due| *due <= Instant::now()).is_some() {
+            std::mem::take(&mut self.attached.held_back)
+                .into_iter()
+                .for_each(|address| self.services.reconsider(address));
+            frontends.extend(&self.ports.refused);
+        }
+        let waits = self.settings.behaviour.wait_for_ports;
+        let standing =
+            |backend, protocol| self.attached.standing(&self.state, backend, waits && protocol == Protocol::Tcp);
+        let touched = self.services.update(&self.state, standing);
+        frontends.extend(touched.frontends);
+        // Ports are given up before others are taken.
+        let (kept, dropped): (Vec<_>, Vec<_>) = frontends.into_iter().partition(|own| self.services.get(own).is_some());
+        dropped.into_iter().chain(kept).for_each(|frontend| self.write_route(frontend));
+        self.rules.set_policies(self.policies.update(&self.state));
+        let committed = self.rules.commit();
+        let names = touched.services.into_iter().map(|key| (ServiceNames::of(&self.state, &key), key));
+        self.feed.publish_names(names, self.must_start_over);
+        committed
+    }
+
+    fn write_route(&mut self, frontend: Frontend) {
+        let mut claim = self.services.get(&frontend);
+        let was_refused = self.ports.refused.contains(&frontend);
+        if claim.is_none() {
+            self.ports.release(&frontend);
+        } else if let Err(error) = self.ports.hold(frontend)
+            && let Some(owner) = claim.take().and_then(|claim| claim.owner.as_ref())
+            && !was_refused
+        {
+            let message =
+                format!("{frontend} is not served on node {}: {}", self.settings.node_name, io::Error::from(error));
+            (self.settings.report)(Event::warning(owner, "PortInUse", message));
+        }
+        let old = self.rules.route(&frontend).map_or(&[][..], |route| &route.backends);
+        let new = claim.map_or(&[][..], |claim| &claim.route.backends);
+        let lost_one = || old.iter().any(|backend| new.binary_search(backend).is_err());
+        if frontend.protocol == Protocol::Udp && ((old.is_empty() && !new.is_empty()) || lost_one()) {
+            self.stale_udp.insert(frontend);
+        }
+        self.rules.set_route(frontend, claim);
+    }
+
+    /// What nobody waits for.
+    fn tidy(&mut self) {
+        let pause = if self.attached.held_back.is_empty() {
+            (!self.ports.refused.is_empty()).then_some(RETRY)
+        } else {
+            Some(LISTEN_CHECK)
+        };
+        self.next_check = self.next_check.into_iter().chain(pause.map(|pause| Instant::now() + pause)).min();
+        if !self.must_start_over
+            && let Err(error) = self.rules.forget_affinity().and(self.forget_stale_udp())
+        {
+            tracing::warn!("cannot untie clients from the backends that have left: {error}");
+        }
+    }
+
+    /// UDP has no end of connection, so a client that keeps sending would keep its translation for ever.
+    fn forget_stale_udp(&mut self) -> io::Result<()> {
+        let frontends = std::mem::take(&mut self.stale_udp);
+        if frontends.is_empty() {
+            return Ok(());
+        }
+        let mut flows = self.rules.netfilter.flows(Protocol::Udp, None)?;
+        flows.retain(|flow| {
+            let exact =
+                Frontend { address: *flow.destination.ip(), protocol: Protocol::Udp, port: flow.destination.port() };
+            let is_to_node = flow.server != flow.destination || [self.node_address, GATEWAY].contains(&exact.address);
+            let by_port = is_to_node && !frontends.contains(&exact) && self.rules.route(&exact).is_none();
+            let frontend = if by_port { Frontend { address: Ipv4Addr::UNSPECIFIED, ..exact } } else { exact };
+            let route = self.rules.route(&frontend);
+            frontends.contains(&frontend)
+                && route.is_none_or(|route| route.backends.binary_search(&flow.server).is_err())
+        });
+        self.rules.netfilter.forget(&flows)
+    }
+}
