@@ -80,7 +80,7 @@ impl Definition {
 }
 
 /// Higher for the version that clients should prefer: v2, v1, v2beta1, v1beta2, v1alpha1, then any other name.
-fn maturity(version: &str) -> Option<(u8, u32, u32)> {
+pub fn maturity(version: &str) -> Option<(u8, u32, u32)> {
     let numbers = version.strip_prefix('v')?;
     let staged = |stage, rank| numbers.split_once(stage).map(|(major, minor)| (rank, major, minor));
     let (rank, major, minor) = staged("alpha", 0).or(staged("beta", 1)).unwrap_or((2, numbers, "0"));

@@ -22,6 +22,7 @@ mod warnings;
 
 pub use catalog::Catalog;
 pub use columns::Column;
+pub use custom::maturity;
 pub use filter::Filter;
 pub use kind::{Kind, ScalePaths, Subresource};
 pub use label_selector::parse_label_selector;

@@ -1,17 +1,20 @@
 //! Puts the store, the registry and the controllers together.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use muster_cluster::{Cluster, Parts, Running};
 use muster_housekeeping::Fixtures;
 use muster_model::{Controller, Key, Resource, Write};
 use muster_registry::{Registry, Settings};
+use muster_server::{Credentials, token_secret_controller};
 use muster_services::addresses::{GATEWAY, SERVICE_RANGE};
 use muster_store::{DataFolder, Embedded};
 use serde_json::{Value, json};
 
 /// What the controllers need to know of the rest of the process.
 pub struct Surroundings {
-    pub root_ca: String,
+    pub credentials: Arc<Credentials>,
     pub api_port: u16,
 }
 
@@ -38,7 +41,8 @@ pub async fn start(folder: DataFolder, surroundings: Surroundings) -> Result<(Cl
 
 fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {
     let mut controllers: Vec<Box<dyn Controller>> = vec![Box::new(Fixtures::new(fixtures(surroundings)))];
-    controllers.extend(muster_housekeeping::controllers(&surroundings.root_ca));
+    controllers.extend(muster_housekeeping::controllers(surroundings.credentials.ca_certificate()));
+    controllers.push(token_secret_controller(surroundings.credentials.clone()));
     controllers
 }
 

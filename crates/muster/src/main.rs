@@ -1,5 +1,6 @@
 //! The command line, and the wiring of the other crates.
 
+mod api;
 mod apply;
 mod control_plane;
 mod data_dir;

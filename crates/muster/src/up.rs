@@ -2,15 +2,19 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
+use muster_placement::usage::{Meter, NoUsage};
+use muster_server::Credentials;
 use muster_store::DataFolder;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control_plane::{self, Surroundings};
 use crate::data_dir::DataDir;
 use crate::logging::Logging;
-use crate::{apply, manifests};
+use crate::{api, apply, manifests};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -44,13 +48,20 @@ async fn serve(arguments: Arguments) -> Result<()> {
     // What can be refused comes before anything is made, so that a refusal leaves nothing behind.
     let manifests = manifests::read(&arguments.apply)?;
     let listener = listen(arguments.listen)?;
-    let address = listener.local_addr()?;
+    let address = api::reachable(listener.local_addr()?);
 
     let folder = DataFolder::lock(&arguments.data_dir.path)?;
-    let kubeconfig = folder.path().join("kubeconfig");
-    let surroundings = Surroundings { root_ca: String::new(), api_port: address.port() };
+    let data_path = folder.path().to_owned();
+    let credentials = Arc::new(Credentials::open(&data_path, SystemTime::now().into())?);
+    let meter = Meter::new(Arc::new(NoUsage));
+    let surroundings = Surroundings { credentials: credentials.clone(), api_port: address.port() };
     let (cluster, _running) = control_plane::start(folder, surroundings).await?;
     apply::try_out(&cluster, &manifests)?;
+
+    let server = api::server(&data_path, &cluster, credentials.clone(), None, meter);
+    api::serve(&server, listener)?;
+    let kubeconfig = data_path.join("kubeconfig");
+    credentials.write_kubeconfig(&kubeconfig, address)?;
 
     println!(
         "muster is up at https://{address}. To use kubectl or helm:\n\n    export KUBECONFIG={}\n",
@@ -64,6 +75,7 @@ async fn serve(arguments: Arguments) -> Result<()> {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
+    server.flush_audit_log();
     if !arguments.no_node {
         eprintln!("The containers keep running. `muster up` takes them over again, and `muster down` stops them.");
     }

@@ -38,7 +38,8 @@ impl Transaction<'_> {
     }
 
     /// The last word on a valid object, with nothing written between it and the commit.
-    pub fn permit(&mut self, object: &Value, _old: Option<&Value>) -> Result<(), ApiError> {
+    pub fn permit(&mut self, object: &Value, old: Option<&Value>) -> Result<(), ApiError> {
+        muster_access::prevent_escalation(self.state(), self.user, &self.key.resource, object, old)?;
         match self.key.resource {
             Resource::PriorityClasses => self.check_single_default(object),
             _ => Ok(()),

@@ -1,0 +1,41 @@
+//! Starts the API server.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use muster_cluster::Cluster;
+use muster_placement::usage::Meter;
+use muster_server::{Credentials, Server, Settings};
+use muster_services::addresses::SERVICE_RANGE;
+use muster_streams::PodStreams;
+
+pub fn server(
+    folder: &Path,
+    cluster: &Cluster,
+    credentials: Arc<Credentials>,
+    pods: Option<Arc<dyn PodStreams>>,
+    meter: Meter,
+) -> Arc<Server> {
+    let host = rustix::system::uname().nodename().to_str().ok().filter(|name| name.is_ascii()).map(str::to_lowercase);
+    let names = host.into_iter().chain(SERVICE_RANGE.hosts().next().map(|address| address.to_string())).collect();
+    let audit_log = folder.join("audit.log");
+    Server::new(Settings { cluster: cluster.clone(), credentials, names, pods, meter, audit_log })
+}
+
+/// Serves on one more listener, until the process ends.
+pub fn serve(server: &Arc<Server>, listener: TcpListener) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    tokio::spawn(server.clone().serve(tokio::net::TcpListener::from_std(listener)?));
+    Ok(())
+}
+
+/// Where a client on this machine finds a server that listens on `address`.
+pub fn reachable(address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, address.port()).into(),
+        _ => address,
+    }
+}

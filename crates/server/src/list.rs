@@ -1,0 +1,192 @@
+//! Lists, whole or in pages from one snapshot.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use futures_util::FutureExt;
+use muster_kinds::{Filter, Kind};
+use muster_model::{ApiError, Cause, Key, Ref, Resource, Revision, State, Text};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::call::Call;
+use crate::format::Printer;
+use crate::options::ListOptions;
+use crate::reply::{self, Answer, CHUNK_BYTES, JSON};
+
+/// The objects that a list, watch or delete-collection is about.
+pub(crate) struct Scope {
+    pub resource: Resource,
+    /// `None` for all of them.
+    pub namespace: Option<Text>,
+    /// From the path of an old-style watch.
+    name: Text,
+    filter: Filter,
+}
+
+impl Scope {
+    pub fn of(call: &Call, kind: &Kind) -> Result<Self, ApiError> {
+        let filter = Filter::parse(kind, call.query.text("labelSelector"), call.query.text("fieldSelector"))?;
+        let namespace =
+            Some(call.route.namespace.clone()).filter(|namespace| !namespace.is_empty() || !kind.namespaced);
+        Ok(Self { resource: kind.resource.clone(), namespace, name: call.route.name.clone(), filter })
+    }
+
+    pub fn contains(&self, object: &Ref) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == object.key.namespace)
+            && (self.name.is_empty() || self.name == object.key.name)
+            && self.filter.matches(object)
+    }
+
+    /// In order, from a namespace and name onwards, through the narrowest index that applies.
+    fn starting_at<'a>(&'a self, state: &'a State, start: (Text, Text)) -> impl Iterator<Item = &'a Ref> {
+        let resource = self.resource.clone();
+        let node = self.filter.fixed_field("spec.nodeName").filter(|_| resource == Resource::Pods);
+        let start = start.max((self.namespace.clone().unwrap_or_default(), Text::default()));
+        let start = Key::new(resource.clone(), start.0, start.1);
+        let candidates: Box<dyn Iterator<Item = &Ref>> =
+            match (&self.namespace, self.filter.fixed_field("metadata.name"), node) {
+                (Some(namespace), Some(name), _) => Box::new(state.find(resource, namespace, name).into_iter()),
+                (_, _, Some(node)) => Box::new(state.pods_on(node)),
+                (Some(namespace), ..) if self.filter.labels().fixed_labels().next().is_some() => {
+                    Box::new(state.select(resource, namespace, self.filter.labels()).into_iter())
+                }
+                (Some(namespace), ..) => Box::new(
+                    state.starting_at(start.clone()).take_while(move |object| object.key.namespace == *namespace),
+                ),
+                (None, ..) => Box::new(state.starting_at(start.clone())),
+            };
+        candidates.skip_while(move |object| object.key < start).filter(|object| self.contains(object))
+    }
+
+    pub fn objects(&self, state: &State) -> Vec<Ref> {
+        self.starting_at(state, Default::default()).cloned().collect()
+    }
+}
+
+/// What a `continue` token holds.
+#[derive(Default, Serialize, Deserialize)]
+struct Cursor {
+    /// `None` carries on in whatever is there now.
+    revision: Option<Revision>,
+    next: (Text, Text),
+    /// Counted once, for the first page.
+    remaining: Option<usize>,
+}
+
+impl Cursor {
+    fn parse(token: &str) -> Result<Self, ApiError> {
+        let cursor = BASE64.decode(token).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        cursor.ok_or_else(|| ApiError::bad_request("invalid continue token: continue key is not valid"))
+    }
+
+    fn token(&self) -> String {
+        BASE64.encode(json!(self).to_string())
+    }
+}
+
+/// Refuses a resourceVersion from the future, as a client holds after a restore from a backup.
+pub(crate) fn check_reached(asked: Option<Revision>, state: &State) -> Result<(), ApiError> {
+    let Some(asked) = asked.filter(|asked| *asked > state.revision()) else { return Ok(()) };
+    let message = format!("Timeout: Too large resource version: {asked}, current: {}", state.revision());
+    let cause = Cause {
+        reason: "ResourceVersionTooLarge".into(),
+        message: "Too large resource version".into(),
+        field: "".into(),
+    };
+    Err(ApiError::new(504, "Timeout", message).with_causes(vec![cause]).retry_after(1))
+}
+
+pub(crate) fn expired(message: impl ToString) -> ApiError {
+    ApiError::new(410, "Expired", message.to_string())
+}
+
+pub(crate) fn serve(call: Call, kind: Arc<Kind>) -> Answer {
+    let (options, scope, printer) = (ListOptions::of(&call)?, Scope::of(&call, &kind)?, call.printer(&kind)?);
+    let cursor = match call.query.text("continue") {
+        "" => Cursor { revision: options.revision.filter(|_| options.exact), ..Cursor::default() },
+        token => Cursor::parse(token)?,
+    };
+    check_reached(options.revision.max(cursor.revision), &call.state)?;
+    let revision = cursor.revision.unwrap_or(call.state.revision());
+    let kept =
+        if revision == call.state.revision() { Some(call.state.clone()) } else { call.server.snapshots.get(revision) };
+    let state = match kept.clone().map_or_else(|| rewind(&call, &scope, revision), Ok) {
+        Err(_) if !call.query.text("continue").is_empty() => return refuse_old_cursor(&call, cursor),
+        state => state?,
+    };
+
+    let mut rest = scope.starting_at(&state, cursor.next).peekable();
+    let page: Vec<Ref> = rest.by_ref().take(options.limit).cloned().collect();
+    let mut metadata = json!({"resourceVersion": revision.to_string()});
+    if let Some(next) = rest.peek().map(|next| (next.key.namespace.clone(), next.key.name.clone())) {
+        let counted = cursor.remaining.map(|before| before.saturating_sub(page.len()));
+        let remaining = scope.filter.is_empty().then(|| counted.unwrap_or_else(|| rest.count()));
+        metadata["continue"] = Cursor { revision: Some(revision), next, remaining }.token().into();
+        if let Some(remaining) = remaining {
+            metadata["remainingItemCount"] = remaining.into();
+        }
+        // A rewound state holds only this scope, so it is of no use to other lists.
+        kept.inspect(|state| call.server.snapshots.keep(state));
+    }
+    reply_with(call, printer, &metadata, page)
+}
+
+/// The scope as it was at an earlier revision, found by undoing the changes since.
+fn rewind(call: &Call, scope: &Scope, revision: Revision) -> Result<State, ApiError> {
+    let mut watch =
+        call.server.cluster.watch(scope.resource.clone(), scope.namespace.clone(), revision).map_err(expired)?;
+    let (state, changes) = match watch.next().now_or_never() {
+        Some(Some(batch)) => (batch.state, batch.changes),
+        Some(None) => return Err(expired(format!("too old resource version: {revision}"))),
+        None => (call.state.clone(), Vec::new()),
+    };
+    let mut objects: BTreeMap<_, _> =
+        scope.objects(&state).into_iter().map(|object| (object.key.clone(), Some(object))).collect();
+    objects.extend(changes.into_iter().rev().map(|change| (change.key().clone(), change.before)));
+    Ok(State::restore(revision, objects.into_values().flatten()))
+}
+
+fn refuse_old_cursor(call: &Call, cursor: Cursor) -> Answer {
+    let message =
+        "the continue token is too old: list again without it, or use this reply's token to get the rest as it is now";
+    let mut status = expired(message).to_status();
+    status["metadata"]["continue"] = Cursor { revision: None, remaining: None, ..cursor }.token().into();
+    call.reply(410, &status)
+}
+
+/// A long list is never in memory as a whole: it is copied from the objects' shared bytes as the client reads.
+pub(crate) fn reply_with(call: Call, printer: Printer, metadata: &Value, objects: Vec<Ref>) -> Answer {
+    let (format, now) = (printer.format, call.now);
+    let mut chunk = Vec::new();
+    printer.open_list(&mut chunk, metadata);
+    let mut objects = objects.into_iter().enumerate();
+    // Tells whether it reached the end.
+    let mut fill = move |chunk: &mut Vec<u8>, bytes: usize| {
+        while chunk.len() < bytes {
+            let Some((index, object)) = objects.next() else {
+                chunk.extend_from_slice(b"]}\n");
+                return true;
+            };
+            if index > 0 {
+                chunk.push(b',');
+            }
+            printer.item(chunk, &object, now);
+        }
+        false
+    };
+    if fill(&mut chunk, if format.is_compact_json() { CHUNK_BYTES } else { usize::MAX }) {
+        return format.reply(200, chunk);
+    }
+    let seat = call.seat;
+    Ok(reply::streamed(JSON, call.peer, async move |outlet| {
+        let _seat = seat;
+        loop {
+            outlet.send(std::mem::replace(&mut chunk, Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 4))).await?;
+            if fill(&mut chunk, CHUNK_BYTES) {
+                return outlet.send(chunk).await;
+            }
+        }
+    }))
+}
