@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use muster_kinds::Catalog;
 use muster_model::{ApiError, Controller, Event, Resource, Revision, State, Text, Time, Write};
 use muster_registry::{Answer, Call, Outcome, Registry, Request};
-use muster_store::{Backend, Expired, Journal, Store, StoreError, Watch};
+use muster_store::{Backend, Expired, Journal, Store, StoreError, Tenure, Watch};
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, oneshot};
 
@@ -34,6 +34,7 @@ pub struct Cluster(Arc<Shared>);
 
 struct Shared {
     store: Store,
+    tenure: Tenure,
     catalog: Arc<RwLock<Catalog>>,
     jobs: mpsc::Sender<Job>,
     places: Arc<Semaphore>,
@@ -53,13 +54,27 @@ impl Cluster {
     /// Must be called within a tokio runtime, on which webhook calls will run.
     pub fn start(backend: impl Backend, parts: Parts) -> Result<(Self, Running), StoreError> {
         let (jobs, queue) = mpsc::channel();
-        let alarm = jobs.clone();
+        let (alarm, tenure) = (jobs.clone(), backend.tenure());
         let (journal, store) = Journal::open(backend, move || _ = alarm.send(Job::Wake))?;
         let writer = Writer::new(journal, store.state(), parts, jobs.clone());
-        let shared =
-            Shared { store, catalog: writer.catalog(), jobs: jobs.clone(), places: Semaphore::new(MAX_QUEUED).into() };
+        let shared = Shared {
+            store,
+            tenure,
+            catalog: writer.catalog(),
+            jobs: jobs.clone(),
+            places: Semaphore::new(MAX_QUEUED).into(),
+        };
         let writer = thread::Builder::new().name("writer".into()).stack_size(16 << 20).spawn(move || writer.run(queue));
         Ok((Self(Arc::new(shared)), Running { jobs, writer: Some(writer.expect("a thread can be started")) }))
+    }
+
+    /// Call it once a request has arrived and before reading for it: with several servers, one that has been deposed
+    /// must not answer from what it last knew.
+    pub async fn confirm_active(&self) -> Result<(), ApiError> {
+        if self.0.tenure.confirm().await {
+            return Ok(());
+        }
+        Err(ApiError::new(503, "ServiceUnavailable", "this server is no longer the active one").retry_after(1))
     }
 
     /// The durable state.

@@ -2,16 +2,24 @@ use std::path::PathBuf;
 
 use muster_model::{Change, State};
 
+use crate::Tenure;
+
 /// Where the state outlives the process.
 pub trait Backend: Send + 'static {
     /// Reads everything afresh. After a failed commit, this must not trust anything that it has cached.
     fn load(&mut self) -> Result<State, StoreError>;
 
-    /// Stores all of `changes` or none, and returns once they would survive a power cut.
+    /// Returns once `changes` would survive a power cut. After a failure, any number of the first ones may be stored.
     fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError>;
 
     /// Tops up the space that is held back for deletions, and tells whether all of it is there.
-    fn keep_reserve(&mut self) -> bool;
+    fn keep_reserve(&mut self) -> bool {
+        true
+    }
+
+    fn tenure(&self) -> Tenure {
+        Tenure::default()
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -24,4 +32,6 @@ pub enum StoreError {
     Folder { path: PathBuf, cause: String },
     #[error("cannot {action} {path}: {cause}")]
     Disk { action: &'static str, path: PathBuf, cause: String },
+    #[error("{0}")]
+    Remote(String),
 }

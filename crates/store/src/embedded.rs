@@ -6,8 +6,8 @@ use std::fs::{File, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use muster_model::{Change, Object, Resource, State};
-use rusqlite::{Connection, params};
+use muster_model::{Change, Object, Resource, Revision, State};
+use rusqlite::{Connection, OpenFlags, params};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
@@ -21,8 +21,8 @@ const RESERVE: u64 = 16 << 20;
 /// Rows are keyed by revision, so that a commit appends to the tree and needs no second index.
 const TABLES: &str = "
     CREATE TABLE objects (revision INTEGER PRIMARY KEY, resource TEXT NOT NULL, json BLOB NOT NULL);
-    CREATE TABLE last_deletion (revision INTEGER NOT NULL);
-    INSERT INTO last_deletion VALUES (0);";
+    CREATE TABLE counter (revision INTEGER NOT NULL);
+    INSERT INTO counter VALUES (0);";
 
 pub struct Embedded {
     /// `None` after a failed commit: a connection that has seen a failed sync is never used again.
@@ -44,29 +44,52 @@ impl Embedded {
         Self { open: None, path: folder.path().join(FILE), _folder: folder }
     }
 
-    fn failed(&self, action: &'static str, cause: impl Display) -> StoreError {
-        StoreError::Disk { action, path: self.path.clone(), cause: cause.to_string() }
+    /// Whether a data folder has an embedded store.
+    pub fn exists_in(folder: &Path) -> bool {
+        folder.join(FILE).exists()
+    }
+
+    /// The state at one moment, whether or not a muster is using the folder.
+    pub fn snapshot(folder: &Path) -> Result<State, StoreError> {
+        let path = folder.join(FILE);
+        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE);
+        let connection = connection.map_err(|cause| failed(&path, "open", cause))?;
+        format(&connection, &path)?;
+        read(&connection).map_err(|cause| failed(&path, "read", cause))
+    }
+
+    /// Fills a store that has never been written to, in one transaction. Returns false for any other.
+    pub fn restore(&mut self, state: &State) -> Result<bool, StoreError> {
+        if self.load()?.revision() > 0 {
+            return Ok(false);
+        }
+        let changes: Vec<_> = state.everything().cloned().map(Change::added).collect();
+        self.write(&changes, Some(state.revision())).map(|()| true)
+    }
+
+    fn write(&mut self, changes: &[Change], counter: Option<Revision>) -> Result<(), StoreError> {
+        let mut open = self.open.take().ok_or_else(|| failed(&self.path, "write", "it is not open"))?;
+        write(&mut open.connection, changes, counter).map_err(|cause| failed(&self.path, "write", cause))?;
+        self.open = Some(open);
+        Ok(())
     }
 }
 
 impl Backend for Embedded {
     fn load(&mut self) -> Result<State, StoreError> {
         self.open = None;
-        let (connection, database, found) = connect(&self.path).map_err(|cause| self.failed("open", cause))?;
-        if found > FORMAT {
-            return Err(StoreError::NewerFormat { path: self.path.clone(), found, known: FORMAT });
-        }
-        let log = prepare(&connection, &self.path, found).map_err(|cause| self.failed("open", cause))?;
-        let state = read(&connection).map_err(|cause| self.failed("read", cause))?;
+        let (connection, database) = connect(&self.path).map_err(|cause| failed(&self.path, "open", cause))?;
+        let found = format(&connection, &self.path)?;
+        let log = prepare(&connection, &self.path, found).map_err(|cause| failed(&self.path, "open", cause))?;
+        let state = read(&connection).map_err(|cause| failed(&self.path, "read", cause))?;
         self.open = Some(Open { connection, database, log });
         Ok(state)
     }
 
     fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError> {
-        let mut open = self.open.take().ok_or_else(|| self.failed("write", "it is not open"))?;
-        write(&mut open.connection, changes).map_err(|cause| self.failed("write", cause))?;
-        self.open = Some(open);
-        Ok(())
+        // Otherwise the newest row says how far the counter got.
+        let deletion = changes.last().filter(|change| change.after().is_none());
+        self.write(changes, deletion.map(Change::revision))
     }
 
     /// The reserve is blocks allocated past the files' ends, where nothing else on the disk can take them.
@@ -84,14 +107,24 @@ impl Backend for Embedded {
     }
 }
 
-fn connect(path: &Path) -> Result<(Connection, File, i64), Failure> {
+fn connect(path: &Path) -> Result<(Connection, File), Failure> {
     // It holds Secrets, and SQLite would let everyone read it.
     let database = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
     let connection = Connection::open(path)?;
-    // With the file to itself, SQLite needs no shared memory. All reads are served from memory, so it needs little cache.
-    connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -512;")?;
-    let format = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    Ok((connection, database, format))
+    // All reads are served from memory, so SQLite needs little cache.
+    connection.execute_batch("PRAGMA cache_size = -512;")?;
+    Ok((connection, database))
+}
+
+fn format(connection: &Connection, path: &Path) -> Result<i64, StoreError> {
+    match connection.pragma_query_value(None, "user_version", |row| row.get(0)) {
+        Ok(found) if found > FORMAT => Err(StoreError::NewerFormat { path: path.into(), found, known: FORMAT }),
+        found => found.map_err(|cause| failed(path, "open", cause)),
+    }
+}
+
+fn failed(path: &Path, action: &'static str, cause: impl Display) -> StoreError {
+    StoreError::Disk { action, path: path.into(), cause: cause.to_string() }
 }
 
 fn prepare(connection: &Connection, path: &Path, format: i64) -> Result<File, Failure> {
@@ -105,7 +138,8 @@ fn prepare(connection: &Connection, path: &Path, format: i64) -> Result<File, Fa
 }
 
 fn read(connection: &Connection) -> Result<State, Failure> {
-    let last_deletion: i64 = connection.query_row("SELECT revision FROM last_deletion", [], |row| row.get(0))?;
+    let _one_moment = connection.unchecked_transaction()?;
+    let counter: i64 = connection.query_row("SELECT revision FROM counter", [], |row| row.get(0))?;
     let mut statement = connection.prepare("SELECT revision, resource, json FROM objects")?;
     let mut rows = statement.query([])?;
     let mut objects = Vec::new();
@@ -114,10 +148,10 @@ fn read(connection: &Connection) -> Result<State, Failure> {
         let object = Object::decode(Resource::named(row.get_ref(1)?.as_str()?), json.into());
         objects.push(object.map_err(|cause| format!("the object at revision {revision} is damaged: {cause}"))?);
     }
-    Ok(State::restore(last_deletion.try_into()?, objects))
+    Ok(State::restore(counter.try_into()?, objects))
 }
 
-fn write(connection: &mut Connection, changes: &[Change]) -> rusqlite::Result<()> {
+fn write(connection: &mut Connection, changes: &[Change], counter: Option<Revision>) -> rusqlite::Result<()> {
     let first = changes.first().map_or(0, Change::revision);
     let replaced = || changes.iter().filter_map(|change| Some(change.before.as_ref()?.meta.resource_version));
     let superseded: HashSet<_> = replaced().filter(|revision| *revision >= first).collect();
@@ -137,10 +171,9 @@ fn write(connection: &mut Connection, changes: &[Change]) -> rusqlite::Result<()
                 ])?;
             }
         }
-        // Otherwise the newest row says how far the counter got.
-        if let Some(deletion) = changes.last().filter(|change| change.after().is_none()) {
-            let mut count = transaction.prepare_cached("UPDATE last_deletion SET revision = ?")?;
-            count.execute([deletion.revision().cast_signed()])?;
+        if let Some(counter) = counter {
+            let mut count = transaction.prepare_cached("UPDATE counter SET revision = ?")?;
+            count.execute([counter.cast_signed()])?;
         }
     }
     transaction.commit()

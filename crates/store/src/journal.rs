@@ -177,7 +177,7 @@ impl<B: Backend> Committer<B> {
                     self.shared.queue.lock().reloaded = Some(state);
                     return;
                 }
-                Err(error) => tracing::error!("{error}"),
+                Err(error) => tracing::debug!("{error}"),
             }
             self.shared.appended.wait_while_for(&mut self.shared.queue.lock(), |queue| !queue.closing, RETRY);
         }

@@ -4,16 +4,20 @@
 //! then shows it in the [`Store`], so no reader ever sees what a power cut could take back.
 
 mod backend;
+mod backup;
 mod embedded;
 mod folder;
 mod history;
 mod journal;
 mod store;
+mod tenure;
 mod watch;
 
 pub use backend::{Backend, StoreError};
+pub use backup::Backup;
 pub use embedded::Embedded;
 pub use folder::DataFolder;
 pub use journal::{Journal, Waiter};
 pub use store::Store;
+pub use tenure::Tenure;
 pub use watch::{Batch, Expired, Watch};
