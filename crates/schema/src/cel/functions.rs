@@ -8,6 +8,7 @@ use ::cel::common::ast::{CallExpr, Expr, operators};
 use ::cel::{Context, ExecutionError, IdedExpr};
 use kube_cel::KubeCelExt;
 
+use super::authorizer::{self, Authorizer};
 use super::evaluate::index;
 use super::{Budget, Datum, Error, Outcome, as_optional, failed, no_overload, optional};
 use crate::pattern::Pattern;
@@ -41,6 +42,7 @@ pub(super) fn named_type(name: &str) -> Option<Datum> {
 pub(super) fn exists(name: &str) -> bool {
     let is_operator = !name.starts_with(|first: char| first.is_ascii_alphabetic()) && name.contains(['_', '@']);
     is_operator
+        || authorizer::has_method(name)
         || ["type", "dyn", "bool"].contains(&name)
         || !matches!(invoke(name, false, Vec::new()), Some(Err(ExecutionError::UndeclaredReference(_))))
 }
@@ -103,6 +105,9 @@ pub(super) fn call(name: &str, is_method: bool, arguments: Vec<Datum>, budget: &
         ("string", [Bool(flag)]) => flag.to_string().into(),
         ("int", [Datum::Timestamp(time)]) => Int(time.timestamp()),
         ("type", [value]) => Datum::Function(Arc::new(type_name(value).to_owned()), None),
+        (_, [Datum::Opaque(own), rest @ ..]) if let Some(own) = own.downcast_ref::<Authorizer>() => {
+            own.call(name, rest, budget)?
+        }
         ("optional.of", [value]) => optional(Some(value.clone())),
         ("hasValue", [value]) if let Some(inner) = as_optional(value) => Bool(inner.is_some()),
         ("value", [value]) if let Some(Some(inner)) = as_optional(value) => inner.clone(),

@@ -3,6 +3,7 @@
 //! The `cel` crate parses and `kube-cel` supplies Kubernetes' functions. Evaluation is done here, because theirs cannot
 //! be stopped and lacks `type`, `cel.bind` and loops with two variables.
 
+mod authorizer;
 mod budget;
 mod convert;
 mod evaluate;
@@ -13,10 +14,16 @@ pub(crate) mod term;
 /// A value inside an expression; cheap to clone.
 pub use ::cel::Value as Datum;
 
+pub use self::authorizer::{Decide, Question, authorizer};
 pub use self::budget::Budget;
 pub use self::convert::from_json;
 pub(crate) use self::convert::{from_typed_json, unescaped};
 use self::term::Term;
+
+/// What the expressions of a webhook may name.
+pub const WEBHOOK_NAMES: &[&str] = &["object", "oldObject", "request", "authorizer", "authorizer.requestResource"];
+/// What those of a policy may name besides, along with their variables.
+pub const POLICY_NAMES: &[&str] = &["params", "namespaceObject"];
 
 const MAX_SOURCE_BYTES: usize = 32 << 10;
 /// The parser recurses once for each link of a chain like `1+1+1`. Pages that it does not reach cost nothing.
