@@ -1,0 +1,174 @@
+//! Moves a Deployment's pods from one ReplicaSet to the next.
+
+mod sets;
+mod sizing;
+mod status;
+
+use muster_model::{ApiError, Change, Controller, IntOrString, Key, Object, Plan, Resource, Text, World, Write};
+use serde::Deserialize;
+
+use self::sets::Sets;
+use self::sizing::{Budget, Set};
+use self::status::{Report, Status};
+use crate::ownership::Claims;
+use crate::pods;
+use crate::template::Digest;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Deployment {
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    replicas: i64,
+    template: Digest,
+    strategy: Strategy,
+    min_ready_seconds: u64,
+    paused: bool,
+    progress_deadline_seconds: Option<i32>,
+    revision_history_limit: Option<usize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Strategy {
+    #[serde(rename = "type")]
+    kind: Text,
+    rolling_update: RollingUpdate,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RollingUpdate {
+    pub max_surge: IntOrString,
+    pub max_unavailable: IntOrString,
+}
+
+impl Deployment {
+    fn of(deployment: &Object) -> &Self {
+        deployment.view()
+    }
+
+    fn recreates(&self) -> bool {
+        self.spec.strategy.kind == "Recreate"
+    }
+
+    fn budget(&self) -> Budget {
+        let RollingUpdate { max_surge, max_unavailable } = &self.spec.strategy.rolling_update;
+        match self.recreates() {
+            true => Budget::exact(self.spec.replicas),
+            false => Budget::rolling(self.spec.replicas, max_surge, max_unavailable),
+        }
+    }
+
+    /// The largest value stands for none.
+    fn progress_deadline_seconds(&self) -> Option<i64> {
+        self.spec.progress_deadline_seconds.filter(|seconds| *seconds < i32::MAX).map(i64::from)
+    }
+}
+
+pub struct Deployments {
+    claims: Claims,
+}
+
+impl Deployments {
+    pub fn new() -> Self {
+        Self { claims: Claims::new(Resource::Deployments, Resource::ReplicaSets) }
+    }
+}
+
+impl Controller for Deployments {
+    fn name(&self) -> &'static str {
+        "deployment-controller"
+    }
+
+    fn notice(&mut self, change: &Change, world: &World, wake: &mut Vec<Key>) {
+        self.claims.notice(change, world.state, wake);
+    }
+
+    fn plan(&mut self, key: &Key, world: &World) -> Plan {
+        let mut plan = Plan::default();
+        let Some(deployment) = world.state.get(key) else { return plan };
+        if let Some(claims) = self.claims.settle(deployment, world.state) {
+            return claims;
+        }
+        let sets = Sets::of(deployment, world.state);
+        if deployment.meta.is_deleting() {
+            Report::new(&sets, world.now).write(&mut plan);
+        } else if sets.are_observed() {
+            advance(&sets, world, &mut plan);
+        }
+        plan
+    }
+
+    fn refused(&mut self, key: &Key, write: &Write, error: &ApiError, world: &World) -> Plan {
+        let mut plan = Plan::default();
+        if let (Some(deployment), Write::Create { resource: Resource::ReplicaSets, object }) =
+            (world.state.get(key), write)
+            && pods::is_worth_reporting(error)
+        {
+            let message = format!("Failed to create new replica set {}: {}", object["metadata"]["name"], error.message);
+            plan.warning(deployment, "ReplicaSetCreateError", &message);
+            let sets = Sets::of(deployment, world.state);
+            let mut report = Report::new(&sets, world.now);
+            report.note_creation_refused(message);
+            report.write(&mut plan);
+        }
+        plan
+    }
+}
+
+/// Takes the first step that is due. Its writes bring the next plan, so the status is written once they are through.
+fn advance(sets: &Sets, world: &World, plan: &mut Plan) {
+    let view = Deployment::of(sets.deployment);
+    let mut report = Report::new(sets, world.now);
+    sets.refresh(plan);
+    if sets.is_returning() && !view.spec.paused {
+        report.note_advance();
+        return report.write(plan);
+    }
+    if !plan.steps.is_empty() {
+        return;
+    }
+
+    let budget = view.budget();
+    let holding = view.spec.paused || sets.were_sized_for_another_count(budget.replicas);
+    let mut figures = sets.figures(world.state);
+    let may_create = sets.new.is_none() && !holding && (!view.recreates() || sizing::is_vacated(&figures));
+    if sets.new.is_none() && !holding {
+        figures.push(Set::default());
+    }
+    let sizes = next_sizes(view, holding, &figures);
+    if may_create {
+        match sets.create(sizes.last().copied().unwrap_or(0), budget, world.state, plan) {
+            Some(name) => report.note_created(&name),
+            None => report.note_collision(),
+        }
+        return report.write(plan);
+    }
+    sets.resize(&sizes, budget, plan);
+    if !plan.steps.is_empty() {
+        return;
+    }
+
+    report.judge_progress(plan);
+    if report.is_complete() || view.spec.paused {
+        sets.prune(plan);
+    }
+    report.write(plan);
+}
+
+/// The one place that decides how large the sets are. While `holding`, they only follow the number of replicas.
+fn next_sizes(view: &Deployment, holding: bool, sets: &[Set]) -> Vec<i64> {
+    let step = match (holding, view.recreates()) {
+        (true, true) => sizing::rescale_alone,
+        (true, false) => sizing::rescale,
+        (false, true) => sizing::recreate,
+        (false, false) => sizing::roll,
+    };
+    step(view.budget(), sets)
+}

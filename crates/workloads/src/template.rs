@@ -1,0 +1,81 @@
+//! Pod templates: telling them apart cheaply, and reading one in full when pods are to be made.
+
+use std::collections::BTreeMap;
+
+use muster_model::{Labels, Object, Resource, Text, name_suffix, stable_hash};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// Tells the ReplicaSets of one Deployment apart, and so is no part of a template's identity.
+pub const HASH_LABEL: &str = "pod-template-hash";
+
+const HASH_LENGTH: usize = 10;
+const LONGEST_NAME: usize = 253;
+
+/// What a view keeps of a template. Stored JSON has sorted keys, so equal templates have equal bytes.
+#[derive(Clone, Debug, Default)]
+pub struct Digest {
+    pub hash: u64,
+    pub labels: Labels,
+}
+
+impl Digest {
+    /// The end of the name of this template's revision.
+    pub fn suffix(&self, collisions: i64) -> String {
+        name_suffix(stable_hash((self.hash.to_le(), collisions.to_le())), HASH_LENGTH)
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Template {
+            metadata: BTreeMap<Text, Box<RawValue>>,
+            spec: Option<Box<RawValue>>,
+        }
+        let Template { mut metadata, spec } = Template::deserialize(deserializer)?;
+        let labels: Labels = match metadata.remove("labels") {
+            Some(labels) => serde_json::from_str(labels.get()).map_err(D::Error::custom)?,
+            None => Labels::default(),
+        };
+        let own_labels = labels.iter().filter(|(key, _)| *key != HASH_LABEL);
+        let other_metadata = metadata.iter().map(|(key, value)| (key.as_str(), value.get()));
+        let parts = own_labels.chain([("spec", spec.as_deref().map_or("", RawValue::get))]).chain(other_metadata);
+        let hash = parts.fold(0_u64, |hash, part| stable_hash((hash.to_le(), part)));
+        Ok(Self { hash, labels })
+    }
+}
+
+/// Decodes the template of a workload or a ControllerRevision, always to an object.
+pub fn decode(holder: &Object) -> Value {
+    let path =
+        if holder.key.resource == Resource::ControllerRevisions { "/data/spec/template" } else { "/spec/template" };
+    let mut whole = holder.to_value();
+    let mut part = |name: &str| {
+        let part = whole.pointer_mut(&format!("{path}/{name}")).filter(|part| part.is_object());
+        (name.to_owned(), part.map_or_else(|| Value::Object(Default::default()), Value::take))
+    };
+    Value::Object([part("metadata"), part("spec")].into_iter().collect())
+}
+
+/// Sets one label or annotation of a template or an object.
+pub fn mark(object: &mut Value, map: &str, key: &str, value: impl Into<Value>) {
+    let entries = &mut object["metadata"][map];
+    if !entries.is_object() {
+        *entries = Value::Null;
+    }
+    entries[key] = value.into();
+}
+
+/// `base-suffix`, with the base cut short if the whole would be too long a name.
+pub fn derived_name(base: &str, suffix: &str) -> String {
+    format!("{}-{suffix}", shortened(base, LONGEST_NAME.saturating_sub(suffix.len() + 1)))
+}
+
+/// A cut must not leave a dot before the dash that follows.
+pub fn shortened(name: &str, length: usize) -> &str {
+    name[..name.floor_char_boundary(length)].trim_end_matches('.')
+}
