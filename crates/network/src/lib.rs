@@ -14,6 +14,8 @@ mod ports;
 mod resident;
 mod rules;
 mod sockets;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 pub use error::Error;
