@@ -1,25 +1,21 @@
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
 use muster_kinds::Kind;
 use muster_model::{ApiError, Ref, Resource, State, Text, Time, User};
-use muster_schema::{MAX_BODY_BYTES, Schema, decode};
+use muster_schema::{Schema, decode};
 use serde_json::Value;
-use tokio::time::timeout;
 
 use crate::Server;
+use crate::body::RequestBody;
 use crate::format::{Format, Printer};
 use crate::listener::Peer;
 use crate::reply::Answer;
 use crate::route::{Query, Route};
 use crate::seats::Seat;
 
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Decoding more than this would hold up the other connections of the thread.
 const DECODED_IN_PLACE_BYTES: usize = 64 * 1024;
 
@@ -28,7 +24,7 @@ pub(crate) struct Call {
     pub server: Arc<Server>,
     pub peer: Arc<Peer>,
     pub head: Parts,
-    pub body: Incoming,
+    pub body: RequestBody,
     pub route: Route,
     pub query: Query,
     pub verb: &'static str,
@@ -61,24 +57,6 @@ impl Call {
         found.ok_or_else(|| ApiError::not_found(&Resource::new(group, plural), name))
     }
 
-    pub async fn read_body(&mut self) -> Result<Bytes, ApiError> {
-        if self.body.is_end_stream() {
-            return Ok(Bytes::new());
-        }
-        let read = async {
-            match Limited::new(&mut self.body, MAX_BODY_BYTES).collect().await {
-                Ok(body) => Ok(body.to_bytes()),
-                Err(error) if error.is::<LengthLimitError>() => {
-                    Err(ApiError::too_large(format!("Request entity too large: limit is {MAX_BODY_BYTES}")))
-                }
-                Err(error) => Err(ApiError::bad_request(format!("cannot read the request body: {error}"))),
-            }
-        };
-        let too_slow =
-            || ApiError::new(408, "Timeout", format!("the request body took over {BODY_TIMEOUT:?} to arrive"));
-        timeout(BODY_TIMEOUT, read).await.map_err(|_| too_slow())?
-    }
-
     /// Runs a decoder on the content type and the body.
     pub async fn decode<T: Send + 'static>(
         &self,
@@ -94,7 +72,7 @@ impl Call {
 
     /// The body as a kind that is never stored, such as a review.
     pub async fn read_as(&mut self, api_version: &str, kind: &str) -> Result<Value, ApiError> {
-        let bytes = self.read_body().await?;
+        let bytes = self.body.read().await?;
         self.decode_as(bytes, api_version, kind).await
     }
 

@@ -49,8 +49,9 @@ impl<'a> From<&'a Kind> for Entry<'a> {
 impl<'a> Discovery<'a> {
     pub fn of(catalog: &'a Catalog) -> Self {
         let stored = catalog.all().map(|kind| (kind.group.as_str(), kind.version.as_str(), Entry::from(&**kind)));
+        // Without verbs they stay out of `kubectl api-resources`, where `pods` and `nodes` would appear twice.
         let measured = usage::KINDS.map(|(plural, kind, namespaced)| {
-            (usage::GROUP, usage::VERSION, Entry { plural, kind, namespaced, verbs: usage::VERBS, ..Entry::default() })
+            (usage::GROUP, usage::VERSION, Entry { plural, kind, namespaced, ..Entry::default() })
         });
         let mut groups: Vec<Vec<Version>> = Vec::new();
         for (group, name, entry) in stored.chain(measured) {

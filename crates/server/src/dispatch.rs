@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::Request;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use muster_access::{Attempt, Target, authorize};
 use muster_kinds::{Filter, Kind};
 use muster_model::{ApiError, Resource, Text};
-use muster_schema::MAX_BODY_BYTES;
 use percent_encoding::percent_decode_str;
 
+use crate::body::RequestBody;
 use crate::call::Call;
 use crate::identity::{authenticate, impersonate};
 use crate::listener::Peer;
@@ -21,7 +21,7 @@ use crate::{Server, audit, list, paths, pods, reviews, token_request, usage, wat
 
 /// A request takes one seat, and one more for each of these in its body: 3 MiB take 1 + 12. So a user's 256 seats
 /// hold no more than 64 MiB.
-const BODY_BYTES_PER_SEAT: u64 = 256 * 1024;
+const BODY_BYTES_PER_SEAT: usize = 256 * 1024;
 
 pub(crate) async fn answer(server: Arc<Server>, peer: Arc<Peer>, request: Request<Incoming>) -> Reply {
     let (started, mut series) = (Instant::now(), Series::default());
@@ -49,6 +49,7 @@ async fn admit(
     audited: &mut Option<audit::Pending>,
 ) -> Answer {
     let (head, body) = request.into_parts();
+    let body = RequestBody::new(&head, body);
     let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
     let query = Query::parse(head.uri.query().unwrap_or_default());
     if let Some(answer) = paths::public(&head, &path, &query) {
@@ -60,9 +61,8 @@ async fn admit(
     let route = Route::parse(&path);
     let verb = route.as_ref().and_then(|route| route.verb(&head.method, &query));
     let is_stream = verb == Some("watch") || route.as_ref().is_some_and(pods::is_stream);
-    let body_bytes = body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_BODY_BYTES as u64);
     let seats = if is_stream { &server.streams } else { &server.requests };
-    let seat = seats.take(&actor.username, 1 + (body_bytes / BODY_BYTES_PER_SEAT) as usize).ok_or_else(|| {
+    let seat = seats.take(&actor.username, 1 + body.most_bytes() / BODY_BYTES_PER_SEAT).ok_or_else(|| {
         ApiError::new(429, "TooManyRequests", "Too many requests, please try again later.").retry_after(1)
     })?;
     let user = impersonate(&actor, &head.headers, &state)?.map_or_else(|| actor.clone(), Arc::new);

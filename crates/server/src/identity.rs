@@ -44,14 +44,17 @@ pub(crate) fn authenticate(
     state: &State,
     now: Time,
 ) -> Result<Arc<User>, ApiError> {
-    let by_token = || {
-        let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let signed = tokens.verify(token.trim(), state, now).ok()?;
-        let is_ours = OWN_AUDIENCES.iter().any(|audience| signed.is_meant_for(audience));
-        (scheme.eq_ignore_ascii_case("bearer") && is_ours).then(|| signed.user.clone())
+    let bearer = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    // A token decides alone, so that `kubectl --token` does not act as the admin whose certificate it also sends.
+    let user = match bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+        Some((_, token)) => {
+            let signed = tokens.verify(token.trim(), state, now).ok();
+            let ours = signed.filter(|signed| OWN_AUDIENCES.iter().any(|audience| signed.is_meant_for(audience)));
+            ours.map(|signed| signed.user.clone())
+        }
+        None => certified.filter(|certified| now <= certified.expires).map(|certified| certified.user.clone()),
     };
-    let by_certificate = certified.filter(|certified| now <= certified.expires).map(|certified| certified.user.clone());
-    by_certificate.or_else(by_token).ok_or_else(|| ApiError::new(401, "Unauthorized", "Unauthorized"))
+    user.ok_or_else(|| ApiError::new(401, "Unauthorized", "Unauthorized"))
 }
 
 /// The user that the `Impersonate-` headers ask for, if there are any and `actor` may be each thing that they name.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -77,6 +78,9 @@ impl Server {
 
 async fn converse(server: Arc<Server>, socket: TcpStream, address: SocketAddr) -> Result<(), Cause> {
     socket.set_nodelay(true)?;
+    // A quiet watch or log would never notice that its client has vanished.
+    sockopt::set_socket_keepalive(&socket, true)?;
+    sockopt::set_tcp_keepidle(&socket, IDLE_TIMEOUT)?;
     let local = socket.local_addr()?;
     let stream = timeout(HANDSHAKE_TIMEOUT, server.acceptor(local.ip().to_canonical())?.accept(socket)).await??;
     let session = stream.get_ref().1;

@@ -130,7 +130,7 @@ pub(crate) fn write_options(call: &Call, applies: bool) -> Result<Options, ApiEr
 
 /// From the body, or without one from the query.
 pub(crate) async fn delete_options(call: &mut Call) -> Result<(DeleteOptions, Options), ApiError> {
-    let bytes = call.read_body().await?;
+    let bytes = call.body.read().await?;
     let mut given = if bytes.is_empty() {
         let query = &call.query;
         json!({

@@ -14,7 +14,6 @@ pub(crate) const GROUP: &str = "metrics.k8s.io";
 pub(crate) const VERSION: &str = "v1beta1";
 /// The plural, which is also that of the measured objects, the kind, and whether it has namespaces.
 pub(crate) const KINDS: [(&str, &str, bool); 2] = [("nodes", "NodeMetrics", false), ("pods", "PodMetrics", true)];
-pub(crate) const VERBS: &[&str] = &["get", "list"];
 
 pub(crate) fn serve(call: &Call) -> Answer {
     let (route, catalog) = (&call.route, call.server.cluster.catalog());

@@ -74,9 +74,12 @@ impl Events {
             let is_over = tokio::select! {
                 biased;
                 () = &mut deadline => true,
-                _ = ticks.tick() => !self.is_still_served(),
+                _ = ticks.tick() => self.is_outdated() != Some(false),
                 batch = watch.next() => {
                     let Some(changes) = batch.map(|batch| batch.changes) else { return Ok(()) };
+                    if self.is_outdated() == Some(true) {
+                        return Ok(());
+                    }
                     for (kind, object) in changes.into_iter().filter_map(|change| event(change, scope)) {
                         self.push(kind, &object).await?;
                     }
@@ -92,11 +95,11 @@ impl Events {
         }
     }
 
-    /// A custom kind may have been changed or removed.
-    fn is_still_served(&self) -> bool {
+    /// Whether the kind's definition has changed, so that the client must start again. `None` if it has gone.
+    fn is_outdated(&self) -> Option<bool> {
         let catalog = self.server.cluster.catalog();
         let current = catalog.find(&self.kind.group, &self.kind.version, &self.kind.plural);
-        current.is_some_and(|current| Arc::ptr_eq(current, &self.kind))
+        current.map(|current| !Arc::ptr_eq(current, &self.kind))
     }
 
     async fn push(&mut self, kind: &str, object: &Object) -> Result<(), Cut> {

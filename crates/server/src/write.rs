@@ -73,7 +73,7 @@ async fn read_action(call: &mut Call) -> Result<(Action, Options), ApiError> {
     if call.verb.starts_with("delete") {
         return delete_options(call).await.map(|(deletion, options)| (Action::Delete(deletion), options));
     }
-    let bytes = call.read_body().await?;
+    let bytes = call.body.read().await?;
     let action = match call.verb {
         "create" => Action::Create(call.decode(bytes, decode::body).await?),
         "update" => Action::Update(call.decode(bytes, decode::body).await?),
