@@ -2,7 +2,9 @@
 //!
 //! Nothing here knows of Linux, tokio or clocks: a driver carries out the [`Action`]s and brings the time.
 
+pub mod eviction;
 pub mod heartbeat;
+pub mod launch;
 mod lifecycle;
 mod protocol;
 mod room;

@@ -79,7 +79,7 @@ pub enum Action {
 pub enum Outcome {
     Reserved(Result<(), Refusal>),
     /// With the pod's address.
-    Prepared(Result<Text, Setback>),
+    Prepared(Result<Text, Refusal>),
     /// With the image's id, if the node has it; an error means that the name is malformed.
     FoundImage {
         container: usize,
@@ -124,20 +124,13 @@ pub enum Outcome {
     Released,
 }
 
-/// Why the node does not take a pod, or its new size.
+/// Why the node cannot take a pod, prepare it, or give it a new size.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub reason: &'static str,
     pub message: String,
-    /// No other pod's leaving would help.
+    /// Trying again cannot help.
     pub hopeless: bool,
-}
-
-/// A failure that is worth another try.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Setback {
-    pub reason: &'static str,
-    pub message: String,
 }
 
 #[derive(Clone, Debug)]
@@ -161,6 +154,8 @@ pub struct Exit {
     pub code: i32,
     pub at: Time,
     pub out_of_memory: bool,
+    /// It ended because its node went down, so its code says nothing about its work.
+    pub lost: bool,
     pub message: String,
 }
 

@@ -61,6 +61,7 @@ pub struct Container {
     pub liveness_probe: Option<Box<Probe>>,
     #[serde(rename = "lifecycle")]
     pub hooks: Hooks,
+    pub termination_message_policy: Text,
     resize_policy: Vec<ResizePolicy>,
     restart_policy: Option<RestartPolicy>,
 }

@@ -318,7 +318,7 @@ impl Container {
             }
             Err(StartError::Create(why)) => self.wait("CreateContainerError", why, State::Waiting { until }),
             Err(StartError::Command(message)) => {
-                let exit = Exit { code: 128, at: turn.now, out_of_memory: false, message };
+                let exit = Exit { code: 128, at: turn.now, message, ..Exit::default() };
                 let ended = terminated(container_id(turn.pod, id), turn.now, exit);
                 self.end(Terminated { reason: "StartError".into(), ..ended });
             }
@@ -332,7 +332,12 @@ impl Container {
 }
 
 pub(super) fn terminated(container_id: String, started: Time, exit: Exit) -> Terminated {
+    let exit = match exit.lost {
+        true => Exit { code: 137, message: "The container ended because its node went down".into(), ..exit },
+        false => exit,
+    };
     let reason = match exit.code {
+        _ if exit.lost => "ContainerStatusUnknown",
         _ if exit.out_of_memory => "OOMKilled",
         0 => "Completed",
         _ => "Error",

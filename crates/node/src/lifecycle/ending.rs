@@ -56,8 +56,6 @@ impl Lifecycle {
         let verdict = Verdict { reason, message: format!("Pod was rejected: {message}") };
         turn.warning(None, reason, message);
         self.end(Duration::ZERO, Some(verdict), turn.now);
-        self.containers.clear();
-        self.stage = Stage::Released;
     }
 
     /// A later call can only shorten the grace period.

@@ -139,6 +139,36 @@ impl Lifecycle {
         self.containers.iter().filter_map(|container| Some(container.run()?.id))
     }
 
+    /// The running containers that are not being stopped.
+    pub fn staying(&self) -> impl Iterator<Item = RunId> {
+        self.containers.iter().filter_map(|container| Some(container.run().filter(|run| run.stop.is_none())?.id))
+    }
+
+    /// The run whose log a client means, or what to tell the client. As in the status, a container that waits to be
+    /// restarted has its latest run as the previous one.
+    pub fn logged_run(&self, name: &str, previous: bool) -> Result<RunId, String> {
+        let pod = self.pod.name();
+        let container = self.spec.position(name).and_then(|index| self.containers.get(index));
+        let container = container.ok_or_else(|| format!("container {name:?} in pod {pod:?} is not available"))?;
+        let step_back = previous && matches!(container.state, State::Running(_) | State::Exited);
+        let run = container
+            .latest_run()
+            .and_then(|run| Some(RunId { attempt: run.attempt.checked_sub(step_back.into())?, ..run }));
+        run.ok_or_else(|| {
+            let why = match container.trouble.as_ref().map(|trouble| trouble.reason.as_str()) {
+                _ if previous => return format!("previous terminated container {name:?} in pod {pod:?} not found"),
+                Some("ErrImagePull") => "image can't be pulled",
+                Some("ImagePullBackOff") => "trying and failing to pull image",
+                reason => reason.unwrap_or(self.waiting_reason()),
+            };
+            format!("container {name:?} in pod {pod:?} is waiting to start: {why}")
+        })
+    }
+
+    fn waiting_reason(&self) -> &'static str {
+        if self.spec.init_count() > 0 { "PodInitializing" } else { "ContainerCreating" }
+    }
+
     pub fn wake_at(&self) -> Option<Time> {
         let report_at = self.stale_since.filter(|_| !self.removed).map_or(NEVER, |since| since + report::GATHER);
         Some(self.wake_at.min(report_at)).filter(|time| *time != NEVER)
@@ -217,11 +247,19 @@ impl Lifecycle {
             (Outcome::Reserved(Ok(())), Stage::Admitting) => {
                 self.stage = Stage::Unprepared { retry_at: turn.now, failures: BackOff::default() };
             }
-            (Outcome::Reserved(Err(refusal)), Stage::Admitting) => self.reject(refusal, turn),
+            (Outcome::Reserved(Err(refusal)), Stage::Admitting) => {
+                self.reject(refusal, turn);
+                self.containers.clear();
+                self.stage = Stage::Released;
+            }
             (Outcome::Reserved(result), _) => self.resize_answered(result, turn),
             (Outcome::Prepared(Ok(ip)), Stage::Preparing { .. }) => (self.ip, self.stage) = (ip, Stage::Live),
-            (Outcome::Prepared(Err(setback)), Stage::Preparing { mut failures }) => {
-                turn.warning(None, setback.reason, setback.message);
+            (Outcome::Prepared(Err(refusal)), Stage::Preparing { failures }) if refusal.hopeless => {
+                self.reject(refusal, turn);
+                self.stage = Stage::Unprepared { retry_at: NEVER, failures };
+            }
+            (Outcome::Prepared(Err(refusal)), Stage::Preparing { mut failures }) => {
+                turn.warning(None, refusal.reason, refusal.message);
                 self.stage = Stage::Unprepared { retry_at: turn.now + failures.next(FIRST_PREPARE_BACK_OFF), failures };
             }
             (Outcome::Withdrawn, Stage::Withdrawing { .. }) => self.stage = Stage::Withdrawing { until: turn.now },

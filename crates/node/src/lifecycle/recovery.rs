@@ -10,7 +10,7 @@ use super::container::{Container, STABLE_RUN, State, terminated};
 use super::run::{Progress, Run};
 use super::turn::container_id;
 use super::{Lifecycle, Stage};
-use crate::protocol::{Held, HeldRun};
+use crate::protocol::{Exit, Held, HeldRun};
 use crate::spec::Role;
 use crate::status::{ContainerStatus, Terminated, WithStatus};
 
@@ -103,12 +103,6 @@ impl Container {
 }
 
 fn lost(status: &ContainerStatus, now: Time) -> Terminated {
-    Terminated {
-        exit_code: 137,
-        reason: "ContainerStatusUnknown".into(),
-        message: "The container ended while its node was down".into(),
-        started_at: status.state.running.as_ref().and_then(|running| running.started_at),
-        finished_at: Some(now),
-        container_id: status.container_id.clone(),
-    }
+    let started = status.state.running.as_ref().and_then(|running| running.started_at);
+    terminated(status.container_id.clone(), started.unwrap_or(now), Exit { at: now, lost: true, ..Exit::default() })
 }

@@ -225,7 +225,7 @@ impl Lifecycle {
             (State::Exited, ..) => (ended(&own.last), ended(&own.before_last)),
             (_, _, Some(trouble)) => (waiting(Waiting::clone(trouble)), ended(&own.last)),
             _ => {
-                let reason = if self.spec.init_count() > 0 { "PodInitializing" } else { "ContainerCreating" };
+                let reason = self.waiting_reason();
                 (waiting(Waiting { reason: reason.into(), message: String::new() }), ended(&own.last))
             }
         };

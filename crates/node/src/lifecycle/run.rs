@@ -57,7 +57,7 @@ pub(super) enum Resize {
 }
 
 pub(super) enum Stop {
-    PreStop {
+    InHook {
         ends_at: Time,
         deadline: Time,
     },
@@ -100,7 +100,8 @@ impl Run {
         let eager = turn.behaviour.eager_probes;
         let may_kill = may_kill && self.stop.is_none();
         if let Progress::New = self.progress {
-            self.progress = Progress::PostStart(begin_hook(id, HookKind::PostStart, &spec.hooks.post_start, turn));
+            let hook = if may_kill { &spec.hooks.post_start } else { &None };
+            self.progress = Progress::PostStart(begin_hook(id, HookKind::PostStart, hook, turn));
         }
         if let Progress::PostStart(ends_at) = self.progress
             && turn.reached(ends_at)
@@ -189,7 +190,7 @@ impl Run {
                 self.begin_stop(spec, grace, "FailedPostStartHook".into(), turn);
             }
             (HookKind::PostStart, Progress::PostStart(ends_at), _) => *ends_at = turn.now,
-            (HookKind::PreStop, _, Some(Stop::PreStop { ends_at, .. })) => {
+            (HookKind::PreStop, _, Some(Stop::InHook { ends_at, .. })) => {
                 *ends_at = turn.now;
                 if failed {
                     turn.warning(Some(spec), "FailedPreStopHook", "PreStopHook failed");
@@ -205,14 +206,14 @@ impl Run {
             turn.normal(Some(spec), "Killing", why);
             let hook = if grace.is_zero() { &None } else { &spec.hooks.pre_stop };
             let ends_at = begin_hook(self.id, HookKind::PreStop, hook, turn);
-            self.stop = Some(Stop::PreStop { ends_at, deadline: turn.now + grace });
+            self.stop = Some(Stop::InHook { ends_at, deadline: turn.now + grace });
         }
     }
 
     /// With 30 s of grace, a hook of 3 s and a drain of 5 s, the signal comes at 5 s and SIGKILL 27 s later.
     pub fn go_on_stopping(&mut self, hold: Hold, turn: &mut Turn) {
         let Some(stop) = &mut self.stop else { return };
-        if let Stop::PreStop { ends_at, deadline } = *stop
+        if let Stop::InHook { ends_at, deadline } = *stop
             && turn.reached(ends_at.min(deadline))
         {
             *stop = Stop::Draining { left: deadline.since(turn.now) };
@@ -240,9 +241,7 @@ impl Run {
     /// Leaves the container at most `grace` from now.
     pub fn hurry(&mut self, grace: Duration, now: Time) {
         match &mut self.stop {
-            Some(Stop::PreStop { deadline, .. } | Stop::Queued { deadline }) => {
-                *deadline = (now + grace).min(*deadline)
-            }
+            Some(Stop::InHook { deadline, .. } | Stop::Queued { deadline }) => *deadline = (now + grace).min(*deadline),
             Some(Stop::Draining { left }) => *left = grace.min(*left),
             Some(Stop::Signalled { kill_at }) => *kill_at = (now + grace.max(SHORTEST_TIME_TO_EXIT)).min(*kill_at),
             None => {}
