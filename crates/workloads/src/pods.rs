@@ -5,14 +5,17 @@ use std::collections::BTreeSet;
 use muster_model::{ApiError, Object, Plan, Ref, Resource, State, World, Write, name_suffix, stable_hash};
 use serde_json::{Value, json};
 
-use crate::template;
+use crate::{config, template};
 
 const SUFFIX_LENGTH: usize = 5;
 /// A pod's name is also its host name.
-const LONGEST_PREFIX: usize = 63 - SUFFIX_LENGTH;
+pub const LONGEST_PREFIX: usize = 63 - SUFFIX_LENGTH;
 
 /// A pod of `owner` as `template` describes it, still without a name.
-pub fn from_template(owner: &Object, mut template: Value, _world: &World) -> Value {
+pub fn from_template(owner: &Object, mut template: Value, world: &World) -> Value {
+    if world.behaviour.versioned_config {
+        config::use_copies(&mut template);
+    }
     let mut metadata = json!({
         "generateName": format!("{}-", owner.name()),
         "namespace": owner.namespace(),

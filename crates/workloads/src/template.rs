@@ -1,12 +1,12 @@
 //! Pod templates: telling them apart cheaply, and reading one in full when pods are to be made.
 
-use std::collections::BTreeMap;
-
 use muster_model::{Labels, Object, Resource, Text, name_suffix, stable_hash};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
+
+use crate::config;
 
 /// Tells the ReplicaSets of one Deployment apart, and so is no part of a template's identity.
 pub const HASH_LABEL: &str = "pod-template-hash";
@@ -14,11 +14,14 @@ pub const HASH_LABEL: &str = "pod-template-hash";
 const HASH_LENGTH: usize = 10;
 const LONGEST_NAME: usize = 253;
 
-/// What a view keeps of a template. Stored JSON has sorted keys, so equal templates have equal bytes.
+/// What a view keeps of a template. The hash covers all that reaches a pod; stored JSON has sorted keys, so equal
+/// templates have equal bytes.
 #[derive(Clone, Debug, Default)]
 pub struct Digest {
     pub hash: u64,
     pub labels: Labels,
+    /// The versions of config that it uses; usually empty.
+    pub pins: Text,
 }
 
 impl Digest {
@@ -33,19 +36,23 @@ impl<'de> Deserialize<'de> for Digest {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Template {
-            metadata: BTreeMap<Text, Box<RawValue>>,
+            metadata: Metadata,
             spec: Option<Box<RawValue>>,
         }
-        let Template { mut metadata, spec } = Template::deserialize(deserializer)?;
-        let labels: Labels = match metadata.remove("labels") {
-            Some(labels) => serde_json::from_str(labels.get()).map_err(D::Error::custom)?,
-            None => Labels::default(),
-        };
-        let own_labels = labels.iter().filter(|(key, _)| *key != HASH_LABEL);
-        let other_metadata = metadata.iter().map(|(key, value)| (key.as_str(), value.get()));
-        let parts = own_labels.chain([("spec", spec.as_deref().map_or("", RawValue::get))]).chain(other_metadata);
-        let hash = parts.fold(0_u64, |hash, part| stable_hash((hash.to_le(), part)));
-        Ok(Self { hash, labels })
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Metadata {
+            labels: Labels,
+            annotations: Labels,
+            finalizers: Vec<Text>,
+        }
+        let Template { metadata: Metadata { labels, annotations, finalizers }, spec } =
+            Template::deserialize(deserializer)?;
+        let own_labels = labels.iter().filter(|(key, _)| *key != HASH_LABEL).collect::<Labels>();
+        let identity =
+            serde_json::to_string(&(own_labels, &annotations, finalizers, spec)).map_err(D::Error::custom)?;
+        let hash = stable_hash(identity);
+        Ok(Self { hash, labels, pins: annotations.get(config::PINS).unwrap_or_default().into() })
     }
 }
 

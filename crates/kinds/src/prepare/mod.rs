@@ -70,11 +70,15 @@ pub fn cron_job(new: &mut Value, _: Option<&Value>, _: &str) {
 }
 
 pub fn deployment(new: &mut Value, old: Option<&Value>, subresource: &str) {
+    // The controller's own note, which asks for nothing.
+    const REVISION: &str = "deployment.kubernetes.io/revision";
     workload(new, old, subresource);
     match old {
         Some(old) if subresource == "status" => new.child("metadata").copy("labels", &old["metadata"]),
         // Its annotations are copied to its ReplicaSets, so a change to them must be observed.
-        Some(old) if !same(new.at("metadata.annotations"), old.at("metadata.annotations")) => next_generation(new, old),
+        Some(old) if !same_except(new.at("metadata.annotations"), old.at("metadata.annotations"), &[REVISION]) => {
+            next_generation(new, old);
+        }
         _ => {}
     }
 }

@@ -1,5 +1,6 @@
 //! Moves a Deployment's pods from one ReplicaSet to the next.
 
+mod guard;
 mod sets;
 mod sizing;
 mod status;
@@ -10,8 +11,10 @@ use serde::Deserialize;
 use self::sets::Sets;
 use self::sizing::{Budget, Set};
 use self::status::{Report, Status};
+use crate::config::{self, Versioning};
 use crate::ownership::Claims;
 use crate::pods;
+use crate::replica_set::ReplicaSet;
 use crate::template::Digest;
 
 #[derive(Default, Deserialize)]
@@ -35,10 +38,10 @@ struct Spec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Strategy {
+pub struct Strategy {
     #[serde(rename = "type")]
-    kind: Text,
-    rolling_update: RollingUpdate,
+    pub kind: Text,
+    pub rolling_update: RollingUpdate,
 }
 
 #[derive(Default, Deserialize)]
@@ -73,11 +76,15 @@ impl Deployment {
 
 pub struct Deployments {
     claims: Claims,
+    versioning: Versioning,
 }
 
 impl Deployments {
     pub fn new() -> Self {
-        Self { claims: Claims::new(Resource::Deployments, Resource::ReplicaSets) }
+        Self {
+            claims: Claims::new(Resource::Deployments, Resource::ReplicaSets),
+            versioning: Versioning::new(Resource::Deployments),
+        }
     }
 }
 
@@ -88,6 +95,8 @@ impl Controller for Deployments {
 
     fn notice(&mut self, change: &Change, world: &World, wake: &mut Vec<Key>) {
         self.claims.notice(change, world.state, wake);
+        self.versioning.notice(change, wake);
+        wake.extend(guard::alarmed_by(change, world));
     }
 
     fn plan(&mut self, key: &Key, world: &World) -> Plan {
@@ -97,6 +106,11 @@ impl Controller for Deployments {
             return claims;
         }
         let sets = Sets::of(deployment, world.state);
+        let templates: Vec<_> = sets.all().map(|set| &ReplicaSet::of(set).spec.template).collect();
+        if let Some(pinning) = config::settle(deployment, &Deployment::of(deployment).spec.template, &templates, world)
+        {
+            return pinning;
+        }
         if deployment.meta.is_deleting() {
             Report::new(&sets, world.now).write(&mut plan);
         } else if sets.are_observed() {
@@ -107,8 +121,9 @@ impl Controller for Deployments {
 
     fn refused(&mut self, key: &Key, write: &Write, error: &ApiError, world: &World) -> Plan {
         let mut plan = Plan::default();
-        if let (Some(deployment), Write::Create { resource: Resource::ReplicaSets, object }) =
-            (world.state.get(key), write)
+        let Some(deployment) = world.state.get(key) else { return plan };
+        config::report_refusal(deployment, write, error, &mut plan);
+        if let Write::Create { resource: Resource::ReplicaSets, object } = write
             && pods::is_worth_reporting(error)
         {
             let message = format!("Failed to create new replica set {}: {}", object["metadata"]["name"], error.message);
@@ -126,6 +141,7 @@ impl Controller for Deployments {
 fn advance(sets: &Sets, world: &World, plan: &mut Plan) {
     let view = Deployment::of(sets.deployment);
     let mut report = Report::new(sets, world.now);
+    let good = guard::last_good(sets, world, plan);
     sets.refresh(plan);
     if sets.is_returning() && !view.spec.paused {
         report.note_advance();
@@ -159,7 +175,7 @@ fn advance(sets: &Sets, world: &World, plan: &mut Plan) {
     if report.is_complete() || view.spec.paused {
         sets.prune(plan);
     }
-    report.write(plan);
+    guard::conclude(sets, good, report, world, plan);
 }
 
 /// The one place that decides how large the sets are. While `holding`, they only follow the number of replicas.

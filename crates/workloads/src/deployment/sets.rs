@@ -8,19 +8,20 @@ use super::Deployment;
 use super::sizing::{Budget, Set};
 use crate::replica_set::ReplicaSet;
 use crate::template::{self, HASH_LABEL};
+use crate::{config, rollback};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
 const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
 const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
-const NOT_INHERITED: [&str; 4] = [REVISION, REVISION_HISTORY, DESIRED_REPLICAS, MAX_REPLICAS];
+const NOT_INHERITED: [&str; 5] = [config::SEEN, REVISION, REVISION_HISTORY, DESIRED_REPLICAS, MAX_REPLICAS];
 const LONGEST_REVISION_HISTORY: usize = 2000;
 
 fn number(object: &Object, annotation: &str) -> Option<i64> {
     object.meta.annotations.get(annotation)?.parse().ok()
 }
 
-fn revision(object: &Object) -> i64 {
+pub fn revision(object: &Object) -> i64 {
     number(object, REVISION).unwrap_or(0)
 }
 
@@ -156,7 +157,7 @@ impl<'a> Sets<'a> {
         let kept = self.old.iter().rev().filter(|set| !set.meta.is_deleting());
         for set in kept.skip(limit).take(Plan::BATCH) {
             let ReplicaSet { spec, status } = ReplicaSet::of(set);
-            if spec.replicas == 0 && status.replicas == 0 {
+            if spec.replicas == 0 && status.replicas == 0 && !rollback::is_kept(self.deployment, set) {
                 plan.delete(set);
             }
         }

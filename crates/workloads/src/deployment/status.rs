@@ -85,6 +85,13 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// `kubectl rollout status` fails on no other reason than the deadline's.
+    pub fn note_given_up(&mut self, cause: &str) {
+        if !self.has_timed_out() {
+            self.set_progress("False", TIMED_OUT, self.about_rollout(&format!("cannot progress: {cause}")));
+        }
+    }
+
     pub fn note_collision(&mut self) {
         self.status.collision_count = Some(self.status.collision_count.unwrap_or(0) + 1);
     }

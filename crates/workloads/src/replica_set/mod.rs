@@ -13,6 +13,7 @@ use crate::back_off::BackOff;
 use crate::ownership::{Claims, controller_of};
 use crate::pods::{self, Maker};
 use crate::status::{is_zero, write_if_changed};
+use crate::steps;
 use crate::template::{self, Digest};
 
 pub const REPLICA_FAILURE: &str = "ReplicaFailure";
@@ -98,8 +99,11 @@ impl ReplicaSets {
         } else if missing < 0 {
             // Choosing sorts all the pods, so a huge set takes larger batches and sorts at most 100 times.
             let batch = Plan::BATCH.max(active as usize / 100);
-            for pod in scale_down::choose(set, batch.min(-missing as usize), world) {
-                pods::delete(set, pod, plan);
+            let workload = controller_of(&Resource::Deployments, set, world.state).unwrap_or(set);
+            let stopping = || family(set, world.state).iter().map(|set| self.census.of(set).terminating).sum();
+            let count = steps::allowance(workload, stopping, world, plan).min(batch).min(-missing as usize);
+            if count > 0 {
+                scale_down::choose(set, count, world).into_iter().for_each(|pod| pods::delete(set, pod, plan));
             }
         }
     }
@@ -152,6 +156,9 @@ impl Controller for ReplicaSets {
         self.back_off.notice(change, world.now);
         if *change.resource() == Resource::Pods {
             self.census.notice(&self.resource, change);
+        } else if *change.resource() == Resource::Deployments && change.sides().any(|side| steps::are_asked_for(side)) {
+            // Its sets share one allowance, and its status changes whenever a pod of any of them has stopped.
+            wake.extend(world.state.controlled_by(self.resource.clone(), &change.object).map(|set| set.key.clone()));
         }
     }
 
