@@ -42,6 +42,7 @@ pub async fn start(folder: DataFolder, surroundings: Surroundings) -> Result<(Cl
 fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {
     let mut controllers: Vec<Box<dyn Controller>> = vec![Box::new(Fixtures::new(fixtures(surroundings)))];
     controllers.extend(muster_housekeeping::controllers(surroundings.credentials.ca_certificate()));
+    controllers.extend(muster_workloads::controllers());
     controllers.push(token_secret_controller(surroundings.credentials.clone()));
     controllers
 }
