@@ -4,8 +4,11 @@ mod api;
 mod apply;
 mod control_plane;
 mod data_dir;
+mod hello;
+mod image;
 mod logging;
 mod manifests;
+mod supervise;
 mod up;
 
 use std::process::ExitCode;
@@ -24,11 +27,20 @@ struct Cli {
 enum Command {
     /// Run the API server, the controllers and this machine's node, in the foreground
     Up(up::Arguments),
+    /// Import and list this machine's container images
+    Image(image::Arguments),
+    #[command(name = muster_runtime::SUPERVISOR_COMMAND, hide = true)]
+    Supervise(supervise::Arguments),
+    #[command(name = muster_images::HELLO_COMMAND, hide = true)]
+    Hello(hello::Arguments),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Up(arguments) => up::run(arguments),
+        Command::Image(arguments) => image::run(arguments),
+        Command::Supervise(arguments) => supervise::run(arguments),
+        Command::Hello(arguments) => hello::run(arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,167 @@
+//! What a new process does between its fork and its program.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io, ptr};
+
+use anyhow::{Context, bail};
+use rustix::fs::{Mode, OFlags, Uid};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
+use rustix::thread::{ThreadNameSpaceType, move_into_link_name_space, move_into_thread_name_spaces};
+use serde::{Deserialize, Serialize};
+
+use super::identity::WantedUser;
+use super::rootfs::{self, Root};
+use super::{Descriptors, Report, capabilities, seccomp};
+use crate::kernel::{close_all_but, ignore_signal};
+use crate::{ErrorKind, User, wire};
+
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    Container(Box<Root>, Program),
+    /// In all the namespaces of the anchor.
+    Exec(Program),
+    /// The first process of a PID namespace that containers share, which the kernel ends with it.
+    Hold,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Program {
+    pub arguments: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub working_dir: String,
+    pub user: WantedUser,
+    pub capabilities: u64,
+    pub no_new_privileges: bool,
+    pub seccomp: bool,
+    pub tty: bool,
+}
+
+pub fn run(task: Task, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> anyhow::Result<()> {
+    let Descriptors { stdio, anchor, namespaces } = descriptors;
+    rustix::process::setsid()?;
+    for namespace in namespaces {
+        move_into_link_name_space(namespace.as_fd(), None).context("cannot enter the pod's namespaces")?;
+    }
+    rustix::process::umask(Mode::empty());
+    let (program, (user, home)) = match task {
+        Task::Container(root, program) => {
+            let entered = rootfs::enter(&root)?;
+            let account = program.user.resolve()?;
+            entered.furnish(&program.working_dir)?;
+            (program, account)
+        }
+        Task::Exec(program) => {
+            use ThreadNameSpaceType as Kind;
+            let kinds = Kind::MOUNT
+                | Kind::NETWORK
+                | Kind::INTER_PROCESS_COMMUNICATION
+                | Kind::HOST_NAME_AND_NIS_DOMAIN_NAME
+                | Kind::CONTROL_GROUP;
+            let joined = move_into_thread_name_spaces(anchor.as_ref().context("no container to enter")?.as_fd(), kinds);
+            joined.map_err(|_| ErrorKind::NotFound.because("the container is not running"))?;
+            let account = program.user.resolve()?;
+            (program, account)
+        }
+        Task::Hold => return hold(stdio, socket),
+    };
+    drop(anchor);
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    let entered = rootfs::open(Path::new(&program.working_dir), OFlags::PATH).and_then(rustix::process::fchdir);
+    entered.with_context(|| format!("cannot enter the working directory {:?}", program.working_dir))?;
+
+    let terminal = if program.tty { Some(open_terminal(&user).context("cannot open a terminal")?) } else { None };
+    if terminal.is_none() {
+        install_stdio(stdio.each_ref(), &user)?;
+    }
+    drop(stdio);
+    // SAFETY: takes no memory. A keyring of its own keeps the container from the host session's keys.
+    unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, 0usize) };
+    if program.seccomp {
+        seccomp::install(program.capabilities).context("cannot install the seccomp filter")?;
+    }
+    capabilities::become_user(&user, program.capabilities, program.no_new_privileges)?;
+    wire::send(socket, &Report::Ready(user), &Vec::from_iter(terminal.iter().map(AsFd::as_fd)))?;
+    drop(terminal);
+    // SAFETY: nothing but the socket is used or dropped from here on.
+    unsafe { close_all_but(Some(socket.as_fd())) }?;
+    execute(program, home)
+}
+
+/// Has nothing, should a container that may trace it take it over.
+fn hold(stdio: [OwnedFd; 3], socket: &OwnedFd) -> anyhow::Result<()> {
+    let nobody = User { uid: 65535, gid: 65535, groups: Vec::new() };
+    install_stdio(stdio.each_ref(), &nobody)?;
+    drop(stdio);
+    rootfs::enter_empty()?;
+    rustix::thread::set_name(c"pause")?;
+    // The kernel then reaps the orphans that come to it.
+    ignore_signal(libc::SIGCHLD);
+    capabilities::become_user(&nobody, 0, true)?;
+    wire::send(socket, &Report::Ready(nobody), &[])?;
+    // SAFETY: the loop below never ends, and uses no descriptor.
+    unsafe { close_all_but(None) }?;
+    loop {
+        rustix::event::pause();
+    }
+}
+
+fn install_stdio([input, output, errors]: [&OwnedFd; 3], user: &User) -> io::Result<()> {
+    for end in [input, output, errors] {
+        // So that the user can open `/dev/stdout`. The host's `/dev/null` is not ours to give away.
+        if rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(end)?.st_mode) == rustix::fs::FileType::Fifo {
+            rustix::fs::fchown(end, Some(Uid::from_raw_unchecked(user.uid)), None)?;
+        }
+    }
+    Ok(rustix::stdio::dup2_stdin(input)
+        .and(rustix::stdio::dup2_stdout(output))
+        .and(rustix::stdio::dup2_stderr(errors))?)
+}
+
+/// From the container's own `/dev/pts`, where programs look for its name. Returns the master.
+fn open_terminal(user: &User) -> io::Result<OwnedFd> {
+    let master = rootfs::open(Path::new("/dev/pts/ptmx"), OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK)?;
+    unlockpt(&master)?;
+    let terminal = ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    rustix::process::ioctl_tiocsctty(&terminal)?;
+    rustix::fs::fchown(&terminal, Some(Uid::from_raw_unchecked(user.uid)), None)?;
+    install_stdio([&terminal; 3], user)?;
+    Ok(master)
+}
+
+/// Returns only if it fails.
+fn execute(program: Program, home: String) -> anyhow::Result<()> {
+    let Program { arguments, mut environment, tty, .. } = program;
+    environment.entry("HOME".into()).or_insert(home);
+    if tty {
+        environment.entry("TERM".into()).or_insert("xterm".into());
+    }
+    let name = arguments.first().context("no command specified")?;
+    let path = CString::new(
+        find_program(name, environment.get("PATH").map_or("", String::as_str))?.into_os_string().into_vec(),
+    )?;
+    let variables = environment.iter().map(|(name, value)| {
+        CString::new(format!("{name}={value}")).ok().with_context(|| format!("the variable {name:?} holds a NUL byte"))
+    });
+    let variables = variables.collect::<anyhow::Result<Vec<_>>>()?;
+    let arguments = arguments.iter().map(|text| CString::new(&**text).ok().context("an argument holds a NUL byte"));
+    let arguments = arguments.collect::<anyhow::Result<Vec<_>>>()?;
+    let pointers = |strings: &[CString]| Vec::from_iter(strings.iter().map(|text| text.as_ptr()).chain([ptr::null()]));
+    // SAFETY: both lists end in null, and point to strings that outlive the call.
+    unsafe { libc::execve(path.as_ptr(), pointers(&arguments).as_ptr(), pointers(&variables).as_ptr()) };
+    bail!("exec: {name:?}: {}", io::Error::last_os_error().to_string().to_lowercase())
+}
+
+fn find_program(name: &str, search_path: &str) -> anyhow::Result<PathBuf> {
+    if name.contains('/') {
+        return Ok(name.into());
+    }
+    let runnable =
+        |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    let found = search_path.split(':').map(|folder| Path::new(folder).join(name)).find(runnable);
+    found.with_context(|| format!("exec: {name:?}: executable file not found in $PATH"))
+}
