@@ -27,6 +27,7 @@ mod token_secrets;
 mod tokens;
 mod usage;
 mod watch;
+mod webhooks;
 mod write;
 
 use std::collections::HashMap;
@@ -48,6 +49,7 @@ use crate::seats::Seats;
 use crate::snapshots::Snapshots;
 pub use crate::token_secrets::token_secret_controller;
 pub use crate::tokens::{TokenSpec, Tokens};
+pub use crate::webhooks::WebhookClient;
 
 /// Several times what helm, kubectl or an operator keeps in flight.
 const REQUESTS_PER_USER: usize = 256;

@@ -119,7 +119,7 @@ fn served(kind: &Arc<Kind>) -> Served<'_> {
 }
 
 fn build(kinds: &[Arc<Kind>], is_v2: bool, content_type: &str, fingerprint: u64) -> io::Result<Document> {
-    let (kinds, descriptions) = (kinds.iter().map(served), Value::Null);
+    let (kinds, descriptions) = (kinds.iter().map(served), muster_descriptions::descriptions());
     let document = if is_v2 { openapi::v2(kinds, &descriptions) } else { openapi::v3(kinds, &descriptions) };
     let bytes = if content_type == PROTOBUF { openapi::v2_protobuf(&document) } else { serde_json::to_vec(&document)? };
     let gzip = read_all(GzEncoder::new(&bytes[..], Compression::new(3)))?;
