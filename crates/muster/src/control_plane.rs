@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use muster_admission::Admission;
 use muster_cluster::{Cluster, Parts, Running};
 use muster_housekeeping::Fixtures;
 use muster_model::{Controller, Key, Resource, Write};
 use muster_registry::{Registry, Settings};
+use muster_server::WebhookClient;
 use muster_server::{Credentials, token_secret_controller};
 use muster_services::addresses::{GATEWAY, SERVICE_RANGE};
 use muster_store::{DataFolder, Embedded};
@@ -25,9 +27,9 @@ pub async fn start(folder: DataFolder, surroundings: Surroundings) -> Result<(Cl
     let seed =
         ring::rand::generate(&ring::rand::SystemRandom::new()).ok().context("the system has no random numbers")?;
     let parts = Parts {
-        registry: Registry::new(settings, u64::from_le_bytes(seed.expose())),
+        registry: Registry::new(settings, u64::from_le_bytes(seed.expose())).with_extension(Admission),
         controllers: Box::new(move || controllers(&surroundings)),
-        webhooks: None,
+        webhooks: Some(Arc::new(WebhookClient)),
     };
     let (cluster, running) = Cluster::start(Embedded::new(folder), parts)?;
 
