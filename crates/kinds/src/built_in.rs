@@ -20,6 +20,10 @@ const fn stream(name: &'static str, options: &'static str) -> Subresource {
     Subresource { verbs: &["create", "get"], ..action(name, "v1", options) }
 }
 
+const fn proxy(options: &'static str) -> Subresource {
+    Subresource { verbs: &["create", "delete", "get", "patch", "update"], ..action("proxy", "v1", options) }
+}
+
 const WORKLOAD: Row =
     Row { categories: &["all"], subresources: STATUS, generations: true, prepare: prepare::workload, ..NAMESPACED };
 const RBAC: Row = Row { name: syntax::path_segment, create_on_update: true, ..NAMESPACED };
@@ -128,6 +132,7 @@ static CORE: &[Row] = &[
             stream("exec", "PodExecOptions"),
             Subresource { verbs: &["get"], ..Subresource::part("log") },
             stream("portforward", "PodPortForwardOptions"),
+            proxy("PodProxyOptions"),
             Subresource::part("resize"),
             Subresource::STATUS,
         ],
@@ -193,7 +198,7 @@ static CORE: &[Row] = &[
         names: ["v1", "Service", "services"],
         short_names: &["svc"],
         categories: &["all"],
-        subresources: STATUS,
+        subresources: &[proxy("ServiceProxyOptions"), Subresource::STATUS],
         create_on_update: true,
         delete_returns_object: true,
         first_status: r#"{"loadBalancer":{}}"#,

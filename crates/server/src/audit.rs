@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::call::Call;
-use crate::{pods, reviews};
+use crate::reviews;
 
 const FILE_BYTES: u64 = 16 << 20;
 /// Kept beside the current file, as `audit.log.1` and so on.
@@ -71,7 +71,7 @@ impl Pending {
     /// `None` for reads, reviews, and what machines write all day: leases, events and the status of pods and nodes.
     pub fn start(call: &Call, actor: Arc<User>) -> Option<Self> {
         let route = &call.route;
-        let is_session = pods::is_stream(route) && route.subresource != "log";
+        let is_session = matches!(route.subresource.as_str(), "exec" | "attach" | "portforward");
         let is_routine = match (route.group.as_str(), route.plural.as_str()) {
             ("coordination.k8s.io", "leases") | ("" | "events.k8s.io", "events") => !call.verb.starts_with("delete"),
             ("", "pods" | "nodes") => route.subresource == "status",

@@ -17,7 +17,7 @@ use crate::listener::Peer;
 use crate::metrics::Series;
 use crate::reply::{self, Answer, Reply, method_not_allowed, no_such_resource};
 use crate::route::{Query, Route};
-use crate::{Server, audit, list, paths, pods, reviews, token_request, usage, watch, write};
+use crate::{Server, audit, list, paths, pods, proxy, reviews, token_request, usage, watch, write};
 
 /// A request takes one seat, and one more for each of these in its body: 3 MiB take 1 + 12. So a user's 256 seats
 /// hold no more than 64 MiB.
@@ -61,7 +61,8 @@ async fn admit(
     let route = Route::parse(&path);
     let verb = route.as_ref().and_then(|route| route.verb(&head.method, &query));
     let is_stream = verb == Some("watch") || route.as_ref().is_some_and(pods::is_stream);
-    let seats = if is_stream { &server.streams } else { &server.requests };
+    // A stream's many seats must not buy room for bodies.
+    let seats = if is_stream && body.most_bytes() == 0 { &server.streams } else { &server.requests };
     let seat = seats.take(&actor.username, 1 + body.most_bytes() / BODY_BYTES_PER_SEAT).ok_or_else(|| {
         ApiError::new(429, "TooManyRequests", "Too many requests, please try again later.").retry_after(1)
     })?;
@@ -93,6 +94,7 @@ async fn admit(
         ("list", _) => list::serve(call, kind.clone()),
         ("watch", _) => watch::serve(call, kind.clone()),
         // Boxed, so that a plain read does not pay for moving these larger futures.
+        (_, "proxy") => Box::pin(proxy::serve(call, &kind.resource)).await,
         _ if is_stream => Box::pin(pods::serve(call)).await,
         ("get", "scale") => call.reply(200, &kind.read_scale(&kind.from_stored(call.object(&kind.resource)?))?),
         ("get", _) => get(&call, &kind),

@@ -17,6 +17,7 @@ mod openapi;
 mod options;
 mod paths;
 mod pods;
+mod proxy;
 mod reply;
 mod reviews;
 mod route;

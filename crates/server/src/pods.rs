@@ -36,7 +36,7 @@ struct Container {
 }
 
 pub(crate) fn is_stream(route: &Route) -> bool {
-    matches!(route.subresource.as_str(), "log" | "exec" | "attach" | "portforward")
+    matches!(route.subresource.as_str(), "log" | "exec" | "attach" | "portforward" | "proxy")
 }
 
 pub(crate) async fn serve(call: Call) -> Answer {

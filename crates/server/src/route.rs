@@ -15,7 +15,7 @@ pub(crate) struct Route {
     pub subresource: Text,
     /// The old way to watch, with `/watch` after the version.
     pub watch_prefix: bool,
-    /// More follows the subresource.
+    /// More follows the subresource, which only `proxy` allows.
     pub overlong: bool,
 }
 
@@ -38,7 +38,8 @@ impl Route {
             }
         }
         let subresource = parts.next().unwrap_or_default();
-        let overlong = parts.next().is_some() || (name.is_empty() && !subresource.is_empty());
+        let overlong =
+            (parts.next().is_some() && subresource != "proxy") || (name.is_empty() && !subresource.is_empty());
         let [group, version, namespace, plural, name, subresource] =
             [group, version, namespace, plural, name, subresource].map(Text::new);
         Some(Self { group, version, namespace, plural, name, subresource, watch_prefix, overlong })
@@ -50,6 +51,7 @@ impl Route {
         Some(match *method {
             Method::GET if self.watch_prefix && self.subresource.is_empty() => "watch",
             _ if self.watch_prefix => return None,
+            Method::HEAD if self.subresource == "proxy" => "get",
             Method::GET if named => "get",
             Method::GET if query.flag("watch") => "watch",
             Method::GET => "list",
