@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::set::{self, field_step, item_step};
 use crate::json::Map;
-use crate::node::{Identity, List, Node, Shape};
+use crate::node::{Empty, Identity, List, Node, Shape};
 
 /// A value as field ownership sees it.
 pub(super) enum Parts<'a> {
@@ -58,6 +58,13 @@ pub(super) fn claimed(node: &Node, config: &Value) -> Result<Map, String> {
     Ok(steps)
 }
 
+/// Go writes some lists even when they are empty, such as `containers`, so nobody comes to own them by adding them.
+fn implied_list(parent: &Node, name: &str) -> Option<&'static Value> {
+    static EMPTY: Value = Value::Array(Vec::new());
+    let field = parent.field(name).filter(|field| field.empty == Empty::Keep && parent.constraints.is_none())?;
+    matches!(parts(&field.node, &EMPTY), Parts::Items(..)).then_some(&EMPTY)
+}
+
 #[derive(Default)]
 pub(super) struct Difference {
     /// Added or modified.
@@ -70,19 +77,23 @@ impl Difference {
     pub fn of_objects(root: &Node, old: &Value, new: &Value, ignored: &[&str]) -> Self {
         let mut difference = Self::default();
         if let (Value::Object(old), Value::Object(new)) = (old, new) {
-            difference.fields(root, old, new, ignored);
+            difference.fields(root, Some(old), new, ignored);
         }
         difference
     }
 
-    fn fields(&mut self, node: &Node, old: &Map, new: &Map, ignored: &[&str]) {
+    fn fields(&mut self, node: &Node, old: Option<&Map>, new: &Map, ignored: &[&str]) {
         for (name, value) in new.iter().filter(|(name, _)| !ignored.contains(&name.as_str())) {
-            let before = old.get(name);
+            let before = old.and_then(|old| old.get(name).or_else(|| implied_list(node, name)));
             if before != Some(value) {
                 self.step(field_step(name), node.child(name), before, value);
             }
         }
-        for name in old.keys().filter(|name| !new.contains_key(*name) && !ignored.contains(&name.as_str())) {
+        for name in old
+            .into_iter()
+            .flat_map(Map::keys)
+            .filter(|name| !new.contains_key(*name) && !ignored.contains(&name.as_str()))
+        {
             self.removed.insert(field_step(name), Map::new().into());
         }
     }
@@ -111,7 +122,7 @@ impl Difference {
         let mut below = Self::default();
         let is_itself_changed = match (old.map(|old| parts(node, old)), parts(node, new)) {
             (Some(Parts::Fields(old)), Parts::Fields(new)) => {
-                below.fields(node, old, new, &[]);
+                below.fields(node, Some(old), new, &[]);
                 false
             }
             (Some(Parts::Items(_, old)), Parts::Items(list, new)) => {
@@ -120,9 +131,9 @@ impl Difference {
             }
             (before, after) => {
                 match (before, after) {
-                    (_, Parts::Fields(new)) => below.fields(node, &Map::new(), new, &[]),
+                    (_, Parts::Fields(new)) => below.fields(node, None, new, &[]),
                     (_, Parts::Items(list, new)) => below.items(list, &[], new),
-                    (Some(Parts::Fields(old)), Parts::Leaf) => below.fields(node, old, &Map::new(), &[]),
+                    (Some(Parts::Fields(old)), Parts::Leaf) => below.fields(node, Some(old), &Map::new(), &[]),
                     _ => {}
                 }
                 true

@@ -1,4 +1,5 @@
-//! Finds two faults of a rule when its CRD is written: a field that the schema lacks, and nested loops without bounds.
+//! Finds three faults of a rule when its CRD is written: a field that the schema lacks, a field of the wrong type as
+//! the result, and nested loops without bounds.
 
 use muster_model::FieldError;
 
@@ -12,11 +13,13 @@ const MAX_TURNS: u64 = 10_000_000;
 /// One loop over such a list passes; two nested ones make 100,000,000 turns and do not.
 const UNBOUNDED_ITEMS: u64 = 10_000;
 
-pub(super) fn check(expression: &Expression, node: &Node, path: &Path) -> Result<(), Box<FieldError>> {
+pub(super) fn check(expression: &Expression, result: &str, node: &Node, path: &Path) -> Result<(), Box<FieldError>> {
     let mut check = Check { names: vec![("self", node), ("oldSelf", node)], most_turns: 1 };
-    if let Err(field) = check.schema_of(&expression.term, 1) {
-        let detail = format!("compilation failed: undefined field '{field}'");
-        return Err(FieldError::invalid(path, expression.source(), detail).into());
+    let invalid = |detail| Box::new(FieldError::invalid(path, expression.source(), detail));
+    let found = check.schema_of(&expression.term, 1);
+    let found = found.map_err(|field| invalid(format!("compilation failed: undefined field '{field}'")))?;
+    if found.constraints.as_ref().is_some_and(|found| !found.kind.is_empty() && found.kind != result) {
+        return Err(invalid(format!("cel expression must evaluate to a {result}")));
     }
     if check.most_turns > MAX_TURNS {
         let detail = "estimated rule cost exceeds budget; bound the lists and maps that it loops over with maxItems \

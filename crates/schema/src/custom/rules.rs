@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::structure::unsupported;
 use super::validate::{MAX_ERRORS, shown};
-use super::{rule_check, with_old_items};
+use super::{identity_of, rule_check, with_old_items};
 use crate::cel::{self, Binding, Budget, Expression, from_typed_json};
 use crate::json::{self, text};
-use crate::node::{Node, Shape};
+use crate::node::{Identity, Node, Shape};
 use crate::path::Path;
 
 const REASONS: [&str; 4] = ["FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired"];
@@ -58,7 +58,7 @@ impl RuleCompiler {
         if let Some(reason) = rule.get("reason").filter(|reason| !REASONS.contains(&text(reason))) {
             return Err(unsupported(path.field("reason"), reason, &REASONS.map(Value::from)).into());
         }
-        let test = self.expression(text(&rule["rule"]), node, &path.field("rule"))?;
+        let test = self.expression(text(&rule["rule"]), "boolean", node, &path.field("rule"))?;
         let (is_transition, optional_old_self) = (test.mentions("oldSelf"), rule["optionalOldSelf"] == true);
         if is_transition && !has_old_self {
             return Err(invalid("rule", "oldSelf cannot be used on the uncorrelatable portion of the schema"));
@@ -68,7 +68,7 @@ impl RuleCompiler {
         }
         let message_expression = rule["messageExpression"].as_str();
         let message_expression =
-            message_expression.map(|source| self.expression(source, node, &path.field("messageExpression")));
+            message_expression.map(|source| self.expression(source, "string", node, &path.field("messageExpression")));
         Ok(Rule {
             message_expression: message_expression.transpose()?,
             field_path: field_path(text(&rule["fieldPath"]), node)
@@ -81,11 +81,17 @@ impl RuleCompiler {
         })
     }
 
-    fn expression(&mut self, source: &str, node: &Node, path: &Path) -> Result<Arc<Expression>, Box<FieldError>> {
+    fn expression(
+        &mut self,
+        source: &str,
+        result: &str,
+        node: &Node,
+        path: &Path,
+    ) -> Result<Arc<Expression>, Box<FieldError>> {
         let compile = || Expression::compile(source, &["self", "oldSelf"]).map(Arc::new);
         let expression = self.0.entry(source.to_owned()).or_insert_with(compile).clone();
         let expression = expression.map_err(|why| FieldError::invalid(path, source, why))?;
-        rule_check::check(&expression, node, path)?;
+        rule_check::check(&expression, result, node, path)?;
         Ok(expression)
     }
 }
@@ -129,6 +135,20 @@ pub(super) fn check(root: &Node, object: &Value, old: Option<&Value>, errors: &m
 
 fn has_rules_within(node: &Node) -> bool {
     node.constraints.as_ref().is_some_and(|constraints| constraints.has_rules_within)
+}
+
+/// Puts the items of `old`'s sets and keyed lists into the order of `new`'s, so that `self == oldSelf` ignores it.
+fn align(node: &Node, old: &mut Value, new: &Value) {
+    match (old, &node.shape) {
+        (Value::Object(old), _) => old.iter_mut().for_each(|(name, old)| align(node.child(name), old, &new[name])),
+        (Value::Array(old), Shape::List(list)) if list.identity != Identity::Atomic => {
+            let places: HashMap<_, _> = json::items(new).iter().map(|item| identity_of(list, item)).zip(0..).collect();
+            let place = |item: &Value| places.get(&identity_of(list, item)).copied().unwrap_or(usize::MAX);
+            old.sort_by_cached_key(place);
+            old.iter_mut().for_each(|item| align(&list.items, item, &new[place(item)]));
+        }
+        _ => {}
+    }
 }
 
 struct Run<'a> {
@@ -177,7 +197,11 @@ impl Run<'_> {
         };
         self.budget.spend_on_bytes(json::size(value)).map_err(|_| too_costly(first))?;
         let own = from_typed_json(node, value);
-        let old = old.filter(|_| rules.iter().any(|rule| rule.is_transition)).map(|old| from_typed_json(node, old));
+        let old = old.filter(|_| rules.iter().any(|rule| rule.is_transition)).cloned();
+        let old = old.map(|mut old| {
+            align(node, &mut old, value);
+            from_typed_json(node, &old)
+        });
         for rule in rules {
             let old_self = if rule.optional_old_self { Some(cel::optional(old.clone())) } else { old.clone() };
             let bindings: Vec<Binding> =
@@ -206,7 +230,7 @@ impl Rule {
         let prefix = if self.message.is_empty() { "failed rule: " } else { "" };
         let detail = computed.unwrap_or_else(|| format!("{prefix}{}", self.name()));
         let field = shown(&Path::Root(format!("{path}{}", self.field_path).trim_start_matches('.')));
-        let value = if value.is_object() || value.is_array() { json::type_name(value).into() } else { value.clone() };
+        let value = Value::from(json::type_name(value));
         match self.reason.as_str() {
             "FieldValueForbidden" => FieldError::forbidden(field, detail),
             "FieldValueRequired" => FieldError::required(field, detail),

@@ -85,8 +85,6 @@ impl Validation {
         };
         if !fits {
             self.wrong_type(path, expected, found);
-        } else if constraints.format == "int32" && json::integer(value).is_some_and(|it| i32::try_from(it).is_err()) {
-            self.invalid(path, value.clone(), "must be of type integer with format int32");
         }
     }
 
@@ -178,25 +176,36 @@ impl Validation {
     }
 
     fn junctors(&mut self, extra: &Extra, value: &Value, path: &Path) {
-        for branch in &extra.all_of {
-            self.value(branch, value, None, path);
+        let mut attempts = |branches: &[Link]| {
+            let mut failures: Vec<_> = branches.iter().map(|branch| self.attempt(branch, value, path)).collect();
+            failures.retain(|errors| !errors.is_empty());
+            (branches.len() - failures.len(), failures)
+        };
+        let [all, any, one, not] =
+            [&extra.all_of, &extra.any_of, &extra.one_of, extra.not.as_slice()].map(&mut attempts);
+        let closest = |failures: Vec<Vec<FieldError>>| failures.into_iter().min_by_key(Vec::len).unwrap_or_default();
+        let mut refuse = |demand: &str, causes: Vec<FieldError>| {
+            self.errors.push(FieldError::invalid("<nil>", "", format!("\"{path}\" must {demand}")));
+            self.errors.extend(causes);
+        };
+        if !all.1.is_empty() {
+            refuse("validate all the schemas (allOf)", all.1.concat());
         }
-        for (branches, demand) in
-            [(&extra.any_of, "at least one schema (anyOf)"), (&extra.one_of, "one and only one schema (oneOf)")]
-        {
-            let outcomes: Vec<_> = branches.iter().map(|branch| self.attempt(branch, value, path)).collect();
-            let passed = outcomes.iter().filter(|errors| errors.is_empty()).count();
-            if !branches.is_empty() && (passed == 0 || (passed > 1 && demand.ends_with("(oneOf)"))) {
-                self.errors.push(FieldError::invalid("<nil>", "", format!("\"{path}\" must validate {demand}")));
-                self.errors.extend(outcomes.into_iter().min_by_key(Vec::len).unwrap_or_default());
+        if any.0 == 0 && !any.1.is_empty() {
+            refuse("validate at least one schema (anyOf)", closest(any.1));
+        }
+        match one.0 {
+            0 if !one.1.is_empty() => {
+                refuse("validate one and only one schema (oneOf). Found none valid", closest(one.1))
             }
+            0 | 1 => {}
+            count => refuse(
+                &format!("validate one and only one schema (oneOf). Found {count} valid alternatives"),
+                Vec::new(),
+            ),
         }
-        if extra.not.as_ref().is_some_and(|branch| self.attempt(branch, value, path).is_empty()) {
-            self.errors.push(FieldError::invalid(
-                "<nil>",
-                "",
-                format!("\"{path}\" must not validate the schema (not)"),
-            ));
+        if not.0 > 0 {
+            refuse("not validate the schema (not)", Vec::new());
         }
     }
 
