@@ -45,6 +45,7 @@ fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {
     let mut controllers: Vec<Box<dyn Controller>> = vec![Box::new(Fixtures::new(fixtures(surroundings)))];
     controllers.extend(muster_housekeeping::controllers(surroundings.credentials.ca_certificate()));
     controllers.extend(muster_workloads::controllers());
+    controllers.extend(muster_services::controllers());
     controllers.push(token_secret_controller(surroundings.credentials.clone()));
     controllers
 }

@@ -24,7 +24,7 @@ use crate::kernel::nftables::Deletions;
 use crate::links::Links;
 use crate::resident::Feed;
 use crate::rules::Rules;
-use crate::sockets::{Connection, Sockets};
+use crate::sockets::{Connection, Handshakes, Sockets, await_packets_in_flight};
 use crate::worker::Worker;
 
 pub struct Settings {
@@ -53,7 +53,7 @@ struct Shared {
     observed: watch::Sender<Revision>,
     directory: Directory,
     host_sockets: SharedSockets,
-    conntrack: Mutex<Socket>,
+    handshakes: Mutex<Handshakes>,
     worker: Option<JoinHandle<()>>,
     _tasks: JoinSet<()>,
 }
@@ -95,7 +95,7 @@ impl Network {
 
     fn launch(settings: Settings, state: &State, rules: Rules, mut routing: Socket, uplink: Uplink) -> Result<Self> {
         let diag = Socket::open(Some(SOCK_DIAG)).doing("read sockets")?;
-        let conntrack = Mutex::new(Socket::open(Some(NETFILTER)).doing("talk to netfilter")?);
+        let conntrack = Socket::open(Some(NETFILTER)).doing("talk to netfilter")?;
         let folder = host::folder(&settings.data_dir)?;
         host::prepare(&mut routing, &folder)?;
         let reported = state.pods_on(&settings.node_name).filter_map(|pod| Health::of(pod).ip.parse().ok());
@@ -117,7 +117,7 @@ impl Network {
             observed: watch::Sender::new(state.revision()),
             directory,
             host_sockets: Arc::new(Mutex::new(Sockets::new(diag, uplink.address))),
-            conntrack,
+            handshakes: Mutex::new(Handshakes::new(conntrack)),
             worker: Some(thread.doing("start the network's thread")?),
             _tasks: tasks,
         })))
@@ -188,7 +188,7 @@ impl Network {
         self.0.inbox.ask(Command::Withdraw { uid: pod.meta.uid.clone(), done });
         let Ok(Some(keeps_traffic)) = answer.await else { return Withdrawal::Complete };
         if let Some(sockets) = self.sockets(&pod.meta.uid) {
-            spawn_blocking(crate::sockets::await_packets_in_flight).await.ok();
+            spawn_blocking(await_packets_in_flight).await.ok();
             sockets.lock().expect_stragglers();
         }
         if keeps_traffic { Withdrawal::LastEndpoint } else { Withdrawal::Complete }
@@ -198,7 +198,7 @@ impl Network {
     pub async fn connections(&self, uid: &str) -> Result<Vec<Connection>> {
         let Some(sockets) = self.sockets(uid) else { return Ok(Vec::new()) };
         let network = self.clone();
-        let read = spawn_blocking(move || sockets.lock().connections(&network.0.conntrack));
+        let read = spawn_blocking(move || sockets.lock().connections(&network.0.handshakes));
         read.await.map_err(|_| Error::Stopped)?.doing("read the pod's connections")
     }
 }

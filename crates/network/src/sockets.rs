@@ -6,7 +6,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::{Duration, Instant};
 
 use muster_services::Protocol;
+use parking_lot::Mutex;
 
+use crate::kernel::conntrack::Flow;
 use crate::kernel::diag::{TcpSocket, state};
 use crate::kernel::netlink::Socket;
 
@@ -28,8 +30,37 @@ pub struct Sockets {
     address: Ipv4Addr,
     /// An app may close its listener and go on with the connections it has.
     ever_listened: BTreeSet<u16>,
-    /// Until when to look for connections that were sent to the pod and have not reached a socket.
-    handshakes_until: Option<Instant>,
+    stragglers: Option<Stragglers>,
+}
+
+/// When to look for connections that were sent to the pod and have not reached a socket.
+#[derive(Clone, Copy)]
+struct Stragglers {
+    since: Instant,
+    until: Instant,
+}
+
+/// The node's TCP connections that are still in handshake. Pods that leave together share one reading.
+pub struct Handshakes {
+    conntrack: Socket,
+    read_at: Option<Instant>,
+    flows: Vec<Flow>,
+}
+
+impl Handshakes {
+    pub fn new(conntrack: Socket) -> Self {
+        Self { conntrack, read_at: None, flows: Vec::new() }
+    }
+
+    fn after(&mut self, since: Instant) -> io::Result<&[Flow]> {
+        if self.read_at.is_none_or(|read_at| read_at <= since) {
+            let now = Instant::now();
+            self.flows =
+                self.conntrack.flows(Protocol::Tcp, true)?.into_iter().filter(|flow| flow.in_handshake).collect();
+            self.read_at = Some(now);
+        }
+        Ok(&self.flows)
+    }
 }
 
 fn inbound(socket: &TcpSocket) -> Option<Connection> {
@@ -52,7 +83,7 @@ pub fn await_packets_in_flight() {
 
 impl Sockets {
     pub fn new(diag: Socket, address: Ipv4Addr) -> Self {
-        Self { diag, address, ever_listened: BTreeSet::new(), handshakes_until: None }
+        Self { diag, address, ever_listened: BTreeSet::new(), stragglers: None }
     }
 
     pub fn listening(&mut self) -> io::Result<BTreeSet<u16>> {
@@ -65,21 +96,19 @@ impl Sockets {
 
     /// The rules have just stopped sending the pod new connections.
     pub fn expect_stragglers(&mut self) {
-        self.handshakes_until = Some(Instant::now() + HANDSHAKE_PATIENCE);
+        let since = Instant::now();
+        self.stragglers = Some(Stragglers { since, until: since + HANDSHAKE_PATIENCE });
     }
 
-    /// `conntrack` is in the node's namespace.
-    pub fn connections(&mut self, conntrack: &parking_lot::Mutex<Socket>) -> io::Result<Vec<Connection>> {
+    pub fn connections(&mut self, handshakes: &Mutex<Handshakes>) -> io::Result<Vec<Connection>> {
         // Handshakes are read first, so that one which completes meanwhile is among the sockets.
         let mut found = BTreeMap::new();
-        if self.handshakes_until.is_some_and(|until| Instant::now() < until) {
-            for flow in
-                conntrack.lock().flows(Protocol::Tcp, Some(self.address))?.iter().filter(|flow| flow.in_handshake)
-            {
+        if let Some(Stragglers { since, until }) = self.stragglers.filter(|own| Instant::now() < own.until) {
+            for flow in handshakes.lock().after(since)?.iter().filter(|flow| *flow.server.ip() == self.address) {
                 let (peer, port) = (flow.peer, flow.server.port());
                 found.insert((peer, port), Connection { peer, port, idle: None });
             }
-            self.handshakes_until.take_if(|_| found.is_empty());
+            self.stragglers = (!found.is_empty()).then(|| Stragglers { since: Instant::now(), until });
         }
         self.listening()?;
         use state::*;

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::fd::AsFd;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use muster_model::{Event, Ref, State};
-use muster_services::addresses::GATEWAY;
+use muster_services::addresses::{DNS_ADDRESS, GATEWAY, SERVICE_RANGE};
 use muster_services::{Frontend, PolicyTable, Protocol, ServiceNames, ServiceTable};
 
 use crate::Settings;
@@ -237,7 +236,10 @@ impl Worker {
         let old = self.rules.route(&frontend).map_or(&[][..], |route| &route.backends);
         let new = claim.map_or(&[][..], |claim| &claim.route.backends);
         let lost_one = || old.iter().any(|backend| new.binary_search(backend).is_err());
-        if frontend.protocol == Protocol::Udp && ((old.is_empty() && !new.is_empty()) || lost_one()) {
+        // Before it had a route, a cluster IP refused everything, while other addresses let flows pass untranslated.
+        let may_have_flows =
+            !SERVICE_RANGE.contains(&frontend.address) || (self.must_start_over && frontend.address != DNS_ADDRESS);
+        if frontend.protocol == Protocol::Udp && ((old.is_empty() && !new.is_empty() && may_have_flows) || lost_one()) {
             self.stale_udp.insert(frontend);
         }
         self.rules.set_route(frontend, claim);
@@ -264,7 +266,7 @@ impl Worker {
         if frontends.is_empty() {
             return Ok(());
         }
-        let mut flows = self.rules.netfilter.flows(Protocol::Udp, None)?;
+        let mut flows = self.rules.netfilter.flows(Protocol::Udp, false)?;
         flows.retain(|flow| {
             let exact =
                 Frontend { address: *flow.destination.ip(), protocol: Protocol::Udp, port: flow.destination.port() };

@@ -1,7 +1,7 @@
 //! The kernel's table of tracked connections.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddrV4;
 
 use muster_services::Protocol;
 
@@ -13,13 +13,14 @@ const GET: u16 = 0x101;
 const DELETE: u16 = 0x102;
 const ORIGINAL: u16 = 1;
 const REPLY: u16 = 2;
+const STATUS: u16 = 3;
 const PROTOCOL_INFO: u16 = 4;
 const FILTER: u16 = 25;
+const STATUS_MASK: u16 = 26;
+const ASSURED: u32 = 1 << 2;
 const TUPLE_ADDRESSES: u16 = 1;
 const TUPLE_PORTS: u16 = 2;
 const PROTOCOL_NUMBER: u16 = 1;
-const SOURCE_ADDRESS: u16 = 1;
-const BY_SOURCE_ADDRESS: u32 = 1;
 const BY_PROTOCOL: u32 = 1 << 3;
 const TCP_INFO: u16 = 1;
 const TCP_STATE: u16 = 1;
@@ -47,17 +48,17 @@ fn ends(tuple: Attributes) -> Option<[SocketAddrV4; 2]> {
 }
 
 impl Socket {
-    /// With `server`, only the flows that end at that address.
-    pub fn flows(&mut self, protocol: Protocol, server: Option<Ipv4Addr>) -> io::Result<Vec<Flow>> {
+    /// It walks the whole machine's table, which takes milliseconds however few flows there are.
+    /// With `only_young`, the kernel may leave out the flows that are fully established.
+    pub fn flows(&mut self, protocol: Protocol, only_young: bool) -> io::Result<Vec<Flow>> {
         let number = [protocol_number(protocol)];
         let mut request = Requests::default();
         request.add(GET, DUMP, &HEADER, |request| {
-            request.nested(REPLY, |tuple| {
-                server.map(|server| tuple.nested(TUPLE_ADDRESSES, |ends| ends.bytes(SOURCE_ADDRESS, &server.octets())));
-                tuple.nested(TUPLE_PORTS, |ports| ports.bytes(PROTOCOL_NUMBER, &number))
-            });
-            request
-                .nested(FILTER, |filter| filter.native(REPLY, BY_PROTOCOL | server.map_or(0, |_| BY_SOURCE_ADDRESS)));
+            request.nested(ORIGINAL, |tuple| tuple.nested(TUPLE_PORTS, |ports| ports.bytes(PROTOCOL_NUMBER, &number)));
+            request.nested(FILTER, |filter| filter.native(ORIGINAL, BY_PROTOCOL));
+            if only_young {
+                request.big(STATUS, 0).big(STATUS_MASK, ASSURED);
+            }
         });
         self.collect(&request, |message| {
             let attributes = Attributes::after(HEADER.len(), message);

@@ -20,7 +20,12 @@ pub(super) struct BalancerController {
     addresses: BTreeMap<Text, Ipv4Addr>,
 }
 
-type Rank = (bool, Time, Key);
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_pending: bool,
+    created: Time,
+    key: Key,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -58,12 +63,13 @@ fn wanted_ports(service: &Object) -> impl Iterator<Item = (Protocol, i64)> {
 }
 
 fn rank(service: &Object) -> Rank {
-    (Service::of(service).status.load_balancer.ingress.is_empty(), service.meta.created, service.key.clone())
+    let is_pending = Service::of(service).status.load_balancer.ingress.is_empty();
+    Rank { is_pending, created: service.meta.created, key: service.key.clone() }
 }
 
 impl BalancerController {
     fn notice_service(&mut self, change: &Change, wake: &mut Vec<Key>) {
-        for before in change.before.iter() {
+        if let Some(before) = &change.before {
             for port in wanted_ports(before) {
                 self.claims.entry(port).or_default().remove(&rank(before));
             }
@@ -73,8 +79,12 @@ impl BalancerController {
                 self.claims.entry(port).or_default().insert(rank(after));
             }
         }
+        wake.push(change.key().clone());
+        let had_addresses = change.before.as_ref().is_some_and(|before| !rank(before).is_pending);
         for port in change.sides().flat_map(|service| wanted_ports(service)) {
-            wake.extend(self.claims.get(&port).into_iter().flatten().map(|rank| rank.2.clone()));
+            if had_addresses {
+                wake.extend(self.claims.get(&port).into_iter().flatten().map(|rank| rank.key.clone()));
+            }
             if self.claims.get(&port).is_some_and(BTreeSet::is_empty) {
                 self.claims.remove(&port);
             }
@@ -86,7 +96,7 @@ impl BalancerController {
         let own = rank(service);
         wanted_ports(service).find_map(|port| {
             let first = self.claims.get(&port)?.first()?;
-            (!first.0 && *first < own).then_some((port.1, &first.2))
+            (!first.is_pending && *first < own).then_some((port.1, &first.key))
         })
     }
 }
@@ -102,7 +112,7 @@ impl Controller for BalancerController {
             Resource::Nodes => {
                 let (name, address) = (&change.key().name, change.after().and_then(|node| balancing_address(node)));
                 if self.addresses.remove(name) != address {
-                    wake.extend(self.claims.values().flatten().map(|rank| rank.2.clone()));
+                    wake.extend(self.claims.values().flatten().map(|rank| rank.key.clone()));
                 }
                 self.addresses.extend(address.map(|address| (name.clone(), address)));
             }

@@ -172,7 +172,7 @@ impl Block {
         halves.flat_map(|range| Self { range, except: except.clone() }.split(most)).collect()
     }
 
-    fn contains(&self, address: Ipv4Addr) -> bool {
+    pub fn contains(&self, address: Ipv4Addr) -> bool {
         self.range.contains(&address) && !self.except.iter().any(|range| range.contains(&address))
     }
 }
