@@ -1,1 +1,74 @@
-//! This machine as a node: drives the pod lifecycle with the real runtime and network.
+//! This machine as a node: drives each pod's lifecycle with the real runtime and network.
+//!
+//! One task follows the cluster and the runtime (`dispatch`), one task per pod carries out what its lifecycle asks
+//! (`pod`), and one keeps the Node object true (`upkeep`).
+
+mod control;
+mod dispatch;
+mod down;
+mod folders;
+mod host;
+mod machine;
+mod pod;
+mod pressure;
+mod probes;
+mod registration;
+mod streams;
+mod upkeep;
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use muster_model::Behaviour;
+use muster_node::heartbeat::Pressure;
+use muster_placement::usage::UsageSource;
+use muster_runtime::Mirror;
+use muster_streams::PodStreams;
+use tokio::task::JoinSet;
+
+pub use self::control::{Changes, ControlPlane, TokenRequest};
+use self::dispatch::Dispatcher;
+pub use self::down::{down, has_run_in};
+use self::host::Host;
+
+pub struct Settings {
+    /// An absolute path.
+    pub data_dir: PathBuf,
+    pub mirrors: Vec<Mirror>,
+    pub behaviour: Behaviour,
+}
+
+/// Dropping it leaves the containers running, for the next one to take over.
+pub struct Agent {
+    host: Arc<Host>,
+    _tasks: JoinSet<()>,
+}
+
+impl Agent {
+    /// Returns once the Node is stored as ready, and the pods' gateway address can be listened on.
+    pub async fn start(settings: Settings, control: Arc<dyn ControlPlane>) -> Result<Self> {
+        let (state, changes) = control.follow(&dispatch::followed());
+        let (host, events) = Host::open(settings, control, &state, false).await?;
+        registration::register(&host, Pressure::default()).await.context("cannot register this machine as a node")?;
+        let mut dispatcher = Dispatcher::new(host.clone());
+        dispatcher.take_over(&state).await?;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(dispatcher.run(state, changes, events));
+        tasks.spawn(upkeep::run(host.clone()));
+        Ok(Self { host, _tasks: tasks })
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.host.network.node_address()
+    }
+
+    pub fn streams(&self) -> Arc<dyn PodStreams> {
+        self.host.clone()
+    }
+
+    pub fn usage(&self) -> Arc<dyn UsageSource> {
+        self.host.clone()
+    }
+}

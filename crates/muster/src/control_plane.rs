@@ -7,6 +7,7 @@ use muster_admission::Admission;
 use muster_cluster::{Cluster, Parts, Running};
 use muster_housekeeping::Fixtures;
 use muster_model::{Controller, Key, Resource, Write};
+use muster_node::simulated::{self, Fleet};
 use muster_registry::{Registry, Settings};
 use muster_server::WebhookClient;
 use muster_server::{Credentials, token_secret_controller};
@@ -18,6 +19,8 @@ use serde_json::{Value, json};
 pub struct Surroundings {
     pub credentials: Arc<Credentials>,
     pub api_port: u16,
+    /// With the number of nodes to keep.
+    pub simulated: (Fleet, usize),
 }
 
 /// Returns once everything that is part of a cluster is stored.
@@ -46,6 +49,8 @@ fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {
     controllers.extend(muster_housekeeping::controllers(surroundings.credentials.ca_certificate()));
     controllers.extend(muster_workloads::controllers());
     controllers.extend(muster_services::controllers());
+    let (fleet, count) = &surroundings.simulated;
+    controllers.push(fleet.controller(simulated::Settings { nodes: Some(*count), leases: true }));
     controllers.push(token_secret_controller(surroundings.credentials.clone()));
     controllers
 }

@@ -4,10 +4,12 @@ mod api;
 mod apply;
 mod control_plane;
 mod data_dir;
+mod down;
 mod hello;
 mod image;
 mod logging;
 mod manifests;
+mod node;
 mod supervise;
 mod up;
 
@@ -27,6 +29,8 @@ struct Cli {
 enum Command {
     /// Run the API server, the controllers and this machine's node, in the foreground
     Up(up::Arguments),
+    /// Stop the pods gracefully and undo what `up` did to this machine; the data stays
+    Down(down::Arguments),
     /// Import and list this machine's container images
     Image(image::Arguments),
     #[command(name = muster_runtime::SUPERVISOR_COMMAND, hide = true)]
@@ -38,6 +42,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Up(arguments) => up::run(arguments),
+        Command::Down(arguments) => down::run(arguments),
         Command::Image(arguments) => image::run(arguments),
         Command::Supervise(arguments) => supervise::run(arguments),
         Command::Hello(arguments) => hello::run(arguments),

@@ -5,16 +5,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Result, anyhow};
-use muster_placement::usage::{Meter, NoUsage};
+use anyhow::{Context, Result, anyhow};
+use muster_agent::Agent;
+use muster_placement::usage::Meter;
+use muster_runtime::Mirror;
 use muster_server::Credentials;
+use muster_services::addresses::GATEWAY;
 use muster_store::DataFolder;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control_plane::{self, Surroundings};
 use crate::data_dir::DataDir;
 use crate::logging::Logging;
-use crate::{api, apply, manifests};
+use crate::node::Nodes;
+use crate::{api, apply, down, manifests};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -28,10 +32,13 @@ pub struct Arguments {
     listen: SocketAddr,
     /// Pull a registry's images from elsewhere, as in docker.io=https://mirror.example.com
     #[arg(long, value_name = "REGISTRY=URL")]
-    registry_mirror: Vec<String>,
+    registry_mirror: Vec<Mirror>,
     /// Run no containers on this machine; needs no root
     #[arg(long)]
     no_node: bool,
+    /// Add nodes that run the pod lifecycle without containers
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    simulated_nodes: u32,
     /// Manifests to apply at the start
     #[arg(long, value_name = "FILE_OR_FOLDER")]
     apply: Vec<PathBuf>,
@@ -47,18 +54,31 @@ pub fn run(arguments: Arguments) -> Result<()> {
 async fn serve(arguments: Arguments) -> Result<()> {
     // What can be refused comes before anything is made, so that a refusal leaves nothing behind.
     let manifests = manifests::read(&arguments.apply)?;
+    if !arguments.no_node {
+        muster_runtime::preflight()?;
+    }
     let listener = listen(arguments.listen)?;
     let address = api::reachable(listener.local_addr()?);
 
     let folder = DataFolder::lock(&arguments.data_dir.path)?;
     let data_path = folder.path().to_owned();
     let credentials = Arc::new(Credentials::open(&data_path, SystemTime::now().into())?);
-    let meter = Meter::new(Arc::new(NoUsage));
-    let surroundings = Surroundings { credentials: credentials.clone(), api_port: address.port() };
+    let nodes = Arc::new(Nodes::default());
+    let meter = Meter::new(nodes.clone());
+    let simulated = (nodes.simulated.clone(), arguments.simulated_nodes as usize);
+    let surroundings = Surroundings { credentials: credentials.clone(), api_port: address.port(), simulated };
     let (cluster, _running) = control_plane::start(folder, surroundings).await?;
     apply::try_out(&cluster, &manifests)?;
 
-    let server = api::server(&data_path, &cluster, credentials.clone(), None, meter);
+    let agent = match arguments.no_node {
+        true => None,
+        false => Some(nodes.start_real(&data_path, arguments.registry_mirror, &cluster, &credentials).await?),
+    };
+    let server = api::server(&data_path, &cluster, credentials.clone(), agent.as_ref().map(Agent::streams), meter);
+    if agent.is_some() && !arguments.listen.ip().is_unspecified() && arguments.listen.ip() != GATEWAY {
+        let for_pods = listen((GATEWAY, address.port()).into()).context("pods cannot reach the API server")?;
+        api::serve(&server, for_pods)?;
+    }
     api::serve(&server, listener)?;
     let kubeconfig = data_path.join("kubeconfig");
     credentials.write_kubeconfig(&kubeconfig, address)?;
@@ -67,16 +87,17 @@ async fn serve(arguments: Arguments) -> Result<()> {
         "muster is up at https://{address}. To use kubectl or helm:\n\n    export KUBECONFIG={}\n",
         kubeconfig.display()
     );
-    apply::apply(&cluster, &manifests, None).await?;
+    apply::apply(&cluster, &manifests, agent.as_ref().map(Agent::address)).await?;
     drop(manifests);
 
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::select! {
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
+    let for_down = tokio::select! {
+        _ = interrupt.recv() => false,
+        _ = terminate.recv() => false,
+        () = down::requested(&data_path) => true,
+    };
     server.flush_audit_log();
-    if !arguments.no_node {
+    if agent.is_some() && !for_down {
         eprintln!("The containers keep running. `muster up` takes them over again, and `muster down` stops them.");
     }
     Ok(())

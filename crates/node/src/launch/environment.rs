@@ -169,6 +169,15 @@ impl Environment {
         Ok(expanded + rest)
     }
 
+    /// For `subPathExpr`, where a variable without a value would make pods share a folder.
+    pub fn expand_path(&mut self, text: &str) -> Result<String, String> {
+        let mut names = text.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        match names.find(|name| self.variables.get(*name).is_none_or(String::is_empty)) {
+            Some(name) => Err(format!("missing value for {name} in subPathExpr")),
+            None => self.expand(text),
+        }
+    }
+
     pub fn expand_all(&mut self, words: &[String]) -> Result<Vec<String>, String> {
         words.iter().map(|word| self.expand(word)).collect()
     }

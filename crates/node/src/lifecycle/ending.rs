@@ -44,6 +44,10 @@ impl Lifecycle {
         self.end(Duration::ZERO, Some(Verdict { reason: "Evicted", message }), now);
     }
 
+    pub fn is_evicted(&self) -> bool {
+        self.verdict().is_some_and(|verdict| verdict.reason == "Evicted")
+    }
+
     pub(super) fn verdict(&self) -> Option<&Verdict> {
         self.ending.as_ref()?.verdict.as_ref()
     }

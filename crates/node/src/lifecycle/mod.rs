@@ -110,9 +110,9 @@ impl Lifecycle {
         &self.containers[container].resources
     }
 
-    /// The image that a container is to be started from, and its id.
-    pub fn image(&self, container: usize) -> (&Text, &Text) {
-        (&self.containers[container].image, &self.containers[container].image_id)
+    /// The image that a container is to be started from.
+    pub fn image(&self, container: usize) -> &Text {
+        &self.containers[container].image
     }
 
     /// Whether the node has taken the pod, and not yet let go of it.

@@ -183,7 +183,7 @@ impl Lifecycle {
             Some(error) => (true, "Error", error.to_owned()),
             None => (true, "", String::new()),
         });
-        let evicted = self.verdict().filter(|verdict| verdict.reason == "Evicted");
+        let evicted = self.verdict().filter(|_| self.is_evicted());
         let disrupted =
             evicted.map(|verdict| ("DisruptionTarget", Some((true, "TerminationByKubelet", verdict.message.clone()))));
         let own = [

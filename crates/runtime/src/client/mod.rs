@@ -1,6 +1,7 @@
 //! The caller's side: each call is one connection to the supervisor.
 
 mod connect;
+mod disk;
 mod logs;
 mod session;
 
