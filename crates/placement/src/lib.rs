@@ -1,5 +1,27 @@
 //! The scheduler, and the controllers for nodes, volumes, budgets, quotas and autoscaling.
 
+pub mod budget;
+mod crowd;
 pub mod fit;
+mod lifecycle;
 pub mod resources;
+mod scheduler;
+mod status;
 pub mod usage;
+pub mod volumes;
+mod workload;
+
+use muster_model::Controller;
+
+use crate::usage::Meter;
+
+/// `meter` feeds the autoscaler.
+pub fn controllers(_meter: Meter) -> Vec<Box<dyn Controller>> {
+    vec![
+        Box::<lifecycle::NodeHealth>::default(),
+        Box::<lifecycle::Evictions>::default(),
+        Box::<scheduler::Scheduler>::default(),
+        Box::<volumes::Volumes>::default(),
+        Box::<budget::Budgets>::default(),
+    ]
+}
