@@ -1,6 +1,9 @@
 //! The scheduler, and the controllers for nodes, volumes, budgets, quotas and autoscaling.
 
+pub mod autoscaler;
 pub mod budget;
+pub mod limit_range;
+pub mod quota;
 mod crowd;
 pub mod fit;
 mod lifecycle;
@@ -16,12 +19,14 @@ use muster_model::Controller;
 use crate::usage::Meter;
 
 /// `meter` feeds the autoscaler.
-pub fn controllers(_meter: Meter) -> Vec<Box<dyn Controller>> {
+pub fn controllers(meter: Meter) -> Vec<Box<dyn Controller>> {
     vec![
         Box::<lifecycle::NodeHealth>::default(),
         Box::<lifecycle::Evictions>::default(),
         Box::<scheduler::Scheduler>::default(),
         Box::<volumes::Volumes>::default(),
         Box::<budget::Budgets>::default(),
+ Box::<quota::Quotas>::default(),
+ Box::new(autoscaler::Autoscalers::new(meter)),
     ]
 }

@@ -9,7 +9,6 @@ use crate::resources::Spec;
 
 pub struct Scale {
     pub replicas: i64,
-    pub current: i64,
     pub selector: Option<Selector>,
 }
 
@@ -23,13 +22,6 @@ struct Selecting<S: Default> {
 #[serde(default)]
 struct Replicas {
     replicas: i64,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Counts {
-    spec: Replicas,
-    status: Replicas,
 }
 
 pub fn is_built_in(resource: &Resource) -> bool {
@@ -47,8 +39,8 @@ pub fn selector_of(workload: &Object) -> Option<Selector> {
 
 pub fn scale_of(object: &Object, state: &State) -> Option<Scale> {
     if is_built_in(&object.key.resource) {
-        let Counts { spec, status } = object.view();
-        return Some(Scale { replicas: spec.replicas, current: status.replicas, selector: selector_of(object) });
+        let replicas = object.view::<Spec<Replicas>>().spec.replicas;
+        return Some(Scale { replicas, selector: selector_of(object) });
     }
     let definition = state.find(Resource::CustomResourceDefinitions, "", object.key.resource.as_str())?;
     let versions = &definition.view::<Spec<Definition>>().spec.versions;
@@ -57,7 +49,6 @@ pub fn scale_of(object: &Object, state: &State) -> Option<Scale> {
     let at = |path: &str| value.pointer(&path.replace('.', "/"));
     Some(Scale {
         replicas: at(&paths.spec_replicas_path).and_then(Value::as_i64)?.clamp(0, i32::MAX.into()),
-        current: at(&paths.status_replicas_path).and_then(Value::as_i64).unwrap_or(0).clamp(0, i32::MAX.into()),
         selector: at(&paths.label_selector_path)
             .and_then(Value::as_str)
             .and_then(|text| parse_label_selector(text).ok()),
@@ -94,6 +85,5 @@ struct Subresources {
 #[serde(default, rename_all = "camelCase")]
 struct ScalePaths {
     spec_replicas_path: String,
-    status_replicas_path: String,
     label_selector_path: String,
 }
