@@ -8,6 +8,7 @@ use muster_cluster::{Cluster, Parts, Running};
 use muster_housekeeping::Fixtures;
 use muster_model::{Controller, Key, Resource, Write};
 use muster_node::simulated::{self, Fleet};
+use muster_placement::usage::Meter;
 use muster_registry::{Registry, Settings};
 use muster_server::WebhookClient;
 use muster_server::{Credentials, token_secret_controller};
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 pub struct Surroundings {
     pub credentials: Arc<Credentials>,
     pub api_port: u16,
+    pub meter: Meter,
     /// With the number of nodes to keep.
     pub simulated: (Fleet, usize),
 }
@@ -48,6 +50,7 @@ fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {
     let mut controllers: Vec<Box<dyn Controller>> = vec![Box::new(Fixtures::new(fixtures(surroundings)))];
     controllers.extend(muster_housekeeping::controllers(surroundings.credentials.ca_certificate()));
     controllers.extend(muster_workloads::controllers());
+    controllers.extend(muster_placement::controllers(surroundings.meter.clone()));
     controllers.extend(muster_services::controllers());
     let (fleet, count) = &surroundings.simulated;
     controllers.push(fleet.controller(simulated::Settings { nodes: Some(*count), leases: true }));

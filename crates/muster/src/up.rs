@@ -66,7 +66,8 @@ async fn serve(arguments: Arguments) -> Result<()> {
     let nodes = Arc::new(Nodes::default());
     let meter = Meter::new(nodes.clone());
     let simulated = (nodes.simulated.clone(), arguments.simulated_nodes as usize);
-    let surroundings = Surroundings { credentials: credentials.clone(), api_port: address.port(), simulated };
+    let surroundings =
+        Surroundings { credentials: credentials.clone(), api_port: address.port(), meter: meter.clone(), simulated };
     let (cluster, _running) = control_plane::start(folder, surroundings).await?;
     apply::try_out(&cluster, &manifests)?;
 
