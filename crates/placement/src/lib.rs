@@ -2,13 +2,14 @@
 
 pub mod autoscaler;
 pub mod budget;
-pub mod limit_range;
-pub mod quota;
 mod crowd;
 pub mod fit;
 mod lifecycle;
+pub mod limit_range;
+pub mod quota;
 pub mod resources;
 mod scheduler;
+pub mod spread;
 mod status;
 pub mod usage;
 pub mod volumes;
@@ -26,7 +27,7 @@ pub fn controllers(meter: Meter) -> Vec<Box<dyn Controller>> {
         Box::<scheduler::Scheduler>::default(),
         Box::<volumes::Volumes>::default(),
         Box::<budget::Budgets>::default(),
- Box::<quota::Quotas>::default(),
- Box::new(autoscaler::Autoscalers::new(meter)),
+        Box::<quota::Quotas>::default(),
+        Box::new(autoscaler::Autoscalers::new(meter)),
     ]
 }

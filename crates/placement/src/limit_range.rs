@@ -126,7 +126,8 @@ impl Bounds {
         }
         for (name, most) in &self.max_limit_request_ratio {
             let rule = format!("{name} max limit to request ratio per {kind} is {most}");
-            let stated = |amount: Option<&Quantity>| amount.map(|amount| amount.nanos() as f64).filter(|nanos| *nanos > 0.0);
+            let stated =
+                |amount: Option<&Quantity>| amount.map(|amount| amount.nanos() as f64).filter(|nanos| *nanos > 0.0);
             faults.extend(match (stated(sides(name).0), stated(sides(name).1)) {
                 (None, _) => Some(format!("{rule}, but no request is specified or request is 0")),
                 (_, None) => Some(format!("{rule}, but no limit is specified or limit is 0")),

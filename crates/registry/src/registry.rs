@@ -89,8 +89,7 @@ impl Registry {
     }
 
     pub fn locate(&self, api_version: &str, kind: &str) -> Option<Located> {
-        let kind = self.catalog.by_kind(api_version, kind)?;
-        Some(Located { resource: kind.resource.clone(), namespaced: kind.namespaced, custom: kind.is_custom() })
+        locate(&self.catalog, api_version, kind)
     }
 
     /// Without room, writes that add to the stored data are refused, and those that lead to less go on.
@@ -171,6 +170,11 @@ impl Registry {
             self.adopt(state);
         }
     }
+}
+
+pub(crate) fn locate(catalog: &Catalog, api_version: &str, kind: &str) -> Option<Located> {
+    let kind = catalog.by_kind(api_version, kind)?;
+    Some(Located { resource: kind.resource.clone(), namespaced: kind.namespaced, custom: kind.is_custom() })
 }
 
 fn stored_revision(state: &State, request: &Request) -> Option<Revision> {

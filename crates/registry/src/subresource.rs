@@ -60,6 +60,7 @@ impl Transaction<'_> {
 
         let mut object = old.value.clone();
         self.kind.set_replicas(&mut object, replicas);
+        self.keep_autoscaled_replicas(&mut object, &old.value, true);
         self.kind.schema().track_update(Some(&old.value), &mut object, &self.manager());
         self.complete(&mut object, &old)?;
         self.commit_update(object, &old)
@@ -107,7 +108,9 @@ impl Transaction<'_> {
             options.map_err(|error| ApiError::bad_request(format!("deleteOptions: {error}")))?.unwrap_or_default();
         let pod = self.existing()?;
         self.check_preconditions(&options, &pod)?;
-        if eviction["deleteOptions"]["dryRun"].is_array() {
+        let dry_run = self.options.dry_run || eviction["deleteOptions"]["dryRun"].is_array();
+        self.permit_eviction(&pod, dry_run)?;
+        if dry_run {
             return Ok((pod, Effect::Unchanged));
         }
         let evicted =

@@ -61,8 +61,12 @@ impl Transaction<'_> {
         self.check_name(&configuration)?;
         let old = if self.may_create() { None } else { Some(self.old()?) };
         let live = old.as_ref().map(|old| &old.value);
+        let sets_replicas = !configuration["spec"]["replicas"].is_null();
         let mut object = self.kind.schema().apply(live, configuration, &self.manager(), self.options.force)?;
         self.receive(&mut object)?;
+        if let Some(live) = live {
+            self.keep_autoscaled_replicas(&mut object, live, sets_replicas);
+        }
         self.kind.apply_defaults(&mut object);
         match old {
             Some(old) => self.revise_reviewed(object, &old),
@@ -80,6 +84,7 @@ impl Transaction<'_> {
     }
 
     fn track_and_revise(&mut self, mut object: Value, old: &Old) -> Written {
+        self.keep_autoscaled_replicas(&mut object, &old.value, false);
         self.kind.apply_defaults(&mut object);
         self.kind.schema().track_update(Some(&old.value), &mut object, &self.manager());
         self.revise_reviewed(object, old)

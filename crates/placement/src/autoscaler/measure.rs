@@ -71,18 +71,29 @@ fn is_starting(pod: &Object, from: Time, now: Time) -> bool {
     let Some((started, ready)) = start_time.zip(Condition::find(&conditions, "Ready")) else { return true };
     // Stored times are rounded down to the second.
     let changed = ready.last_transition_time.unwrap_or(started).plus_seconds(1);
-    if now < started + WARM_UP { !ready.holds() || from < changed } else { !ready.holds() && changed < started + FIRST_READINESS }
+    if now < started + WARM_UP {
+        !ready.holds() || from < changed
+    } else {
+        !ready.holds() && changed < started + FIRST_READINESS
+    }
 }
 
 /// Four pods at 90% with a target of 60% have a ratio of 1.5, and ask for 6.
 ///
 /// Pods without a usable reading are assumed to lean against the change: idle when the rest want more, and busy when
 /// the rest want fewer. With two such pods beside those four, the ratio is 1 and nothing happens.
-pub fn propose(samples: &[Sample], target: Level, replicas: i64, tolerance: &Tolerance) -> Result<(i64, Level), String> {
+pub fn propose(
+    samples: &[Sample],
+    target: Level,
+    replicas: i64,
+    tolerance: &Tolerance,
+) -> Result<(i64, Level), String> {
     let measured = |sample: &Sample| if let Reading::Used(used) = sample.reading { Some(used) } else { None };
     let (level, ratio, _) = compare(samples, target, measured)?;
     let goal = target.average_value.unwrap_or_default().millis() as f64;
-    let busy = |sample: &Sample| target.average_utilization.map_or(goal, |percent| sample.request * percent.max(100) as f64 / 100.0);
+    let busy = |sample: &Sample| {
+        target.average_utilization.map_or(goal, |percent| sample.request * percent.max(100) as f64 / 100.0)
+    };
     let assumed = |sample: &Sample| match sample.reading {
         Reading::Used(used) => Some(used),
         _ if ratio > 1.0 => Some(0.0),
@@ -107,7 +118,11 @@ pub fn rounded_up(replicas: f64) -> i64 {
 }
 
 /// The average of the pods for which `used` has a figure, its ratio to the target, and their number.
-fn compare(samples: &[Sample], target: Level, used: impl Fn(&Sample) -> Option<f64>) -> Result<(Level, f64, i64), String> {
+fn compare(
+    samples: &[Sample],
+    target: Level,
+    used: impl Fn(&Sample) -> Option<f64>,
+) -> Result<(Level, f64, i64), String> {
     let counted: Vec<_> = samples.iter().filter_map(|sample| Some((used(sample)?, sample.request))).collect();
     if counted.is_empty() {
         return Err(match samples.iter().all(|sample| sample.reading == Reading::Missing) {

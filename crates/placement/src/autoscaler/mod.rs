@@ -18,7 +18,12 @@ use crate::usage::Meter;
 const PERIOD: Duration = Duration::from_secs(15);
 
 /// The autoscalers of one workload.
-pub fn scaling<'a>(key: &'a Key, api_version: &'a str, kind: &'a str, state: &'a State) -> impl Iterator<Item = &'a Ref> {
+pub fn scaling<'a>(
+    key: &'a Key,
+    api_version: &'a str,
+    kind: &'a str,
+    state: &'a State,
+) -> impl Iterator<Item = &'a Ref> {
     let autoscalers = state.in_namespace(Resource::HorizontalPodAutoscalers, &key.namespace);
     autoscalers.filter(move |autoscaler| Autoscaler::of(autoscaler).spec.target.names(api_version, kind, &key.name))
 }

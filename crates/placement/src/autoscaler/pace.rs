@@ -70,7 +70,9 @@ impl History {
     pub fn limit(&self, wanted: i64, replicas: i64, spec: &AutoscalerSpec, now: Time) -> (i64, Option<Note>) {
         let (ceiling, floor) = match &spec.behavior {
             None => ((2 * replicas).max(4), 0),
-            Some(rules) => (self.reach(&rules.scale_up, 1, replicas, now), self.reach(&rules.scale_down, -1, replicas, now)),
+            Some(rules) => {
+                (self.reach(&rules.scale_up, 1, replicas, now), self.reach(&rules.scale_down, -1, replicas, now))
+            }
         };
         let (bound, note) = if wanted > ceiling && ceiling < spec.max_replicas {
             (ceiling, ("ScaleUpLimit", "the desired replica count is increasing faster than the maximum scale rate"))
@@ -116,8 +118,10 @@ mod tests {
     fn a_policy_counts_from_the_start_of_its_period() {
         let policies = json!([{"type": "Percent", "value": 50, "periodSeconds": 60},
                               {"type": "Pods", "value": 1, "periodSeconds": 15}]);
-        let behavior = json!({"scaleUp": {"policies": policies}, "scaleDown": {"policies": policies, "selectPolicy": "Min"}});
-        let spec = AutoscalerSpec::deserialize(json!({"minReplicas": 1, "maxReplicas": 99, "behavior": behavior})).unwrap();
+        let behavior =
+            json!({"scaleUp": {"policies": policies}, "scaleDown": {"policies": policies, "selectPolicy": "Min"}});
+        let spec =
+            AutoscalerSpec::deserialize(json!({"minReplicas": 1, "maxReplicas": 99, "behavior": behavior})).unwrap();
         let mut history = History::new(10, Time::EPOCH);
         history.moved(2, Time::EPOCH);
         let limit = |wanted, seconds| history.limit(wanted, 12, &spec, Time::from_unix_seconds(seconds)).0;

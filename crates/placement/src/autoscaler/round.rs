@@ -70,7 +70,12 @@ impl<'a> Round<'a> {
 
     pub fn decide(&mut self, target: &Ref, scale: &Scale, history: &mut History, meter: &Meter) {
         let (replicas, spec, now) = (scale.replicas, self.spec, self.world.now);
-        self.set("AbleToScale", true, "SucceededGetScale", "the HPA controller was able to get the target's current scale");
+        self.set(
+            "AbleToScale",
+            true,
+            "SucceededGetScale",
+            "the HPA controller was able to get the target's current scale",
+        );
         self.status.current_replicas = replicas;
         let (desired, why) = if replicas == 0 {
             let message = "scaling is disabled since the replica count of the target is zero";
@@ -86,10 +91,14 @@ impl<'a> Round<'a> {
             let (steadied, (reason, message)) = history.steady(proposal.replicas, replicas, spec, now);
             self.set("AbleToScale", true, reason, message);
             let (desired, held) = history.limit(steadied, replicas, spec, now);
-            let (reason, message) = held.unwrap_or(("DesiredWithinRange", "the desired count is within the acceptable range"));
+            let (reason, message) =
+                held.unwrap_or(("DesiredWithinRange", "the desired count is within the acceptable range"));
             self.set("ScalingLimited", held.is_some(), reason, message);
             let rising = desired > replicas;
-            (desired, if rising { format!("{} above target", proposal.metric) } else { "All metrics below target".into() })
+            (
+                desired,
+                if rising { format!("{} above target", proposal.metric) } else { "All metrics below target".into() },
+            )
         };
         self.status.desired_replicas = desired;
         if desired != replicas {
@@ -114,7 +123,8 @@ impl<'a> Round<'a> {
         let Some(selector) = &scale.selector else {
             return self.stand_down("InvalidSelector", "the HPA target's scale is missing a selector".into());
         };
-        let rivals: Vec<_> = scaling(&target.key, &target.api_version, &target.kind, state).map(|one| one.name()).collect();
+        let rivals: Vec<_> =
+            scaling(&target.key, &target.api_version, &target.kind, state).map(|one| one.name()).collect();
         if rivals.len() > 1 {
             let message = format!("pods by selector {selector} are controlled by multiple HPAs: {}", rivals.join(", "));
             return self.stand_down("AmbiguousSelector", message);
@@ -156,13 +166,20 @@ impl<'a> Round<'a> {
         highest
     }
 
-    fn measure(&self, metric: &ResourceMetric, usage: &[(&Ref, Vec<(Text, Usage)>)], replicas: i64) -> Result<(Proposal, Value), String> {
+    fn measure(
+        &self,
+        metric: &ResourceMetric,
+        usage: &[(&Ref, Vec<(Text, Usage)>)],
+        replicas: i64,
+    ) -> Result<(Proposal, Value), String> {
         let (name, is_relative) = (&metric.name, metric.target.average_utilization.is_some());
         let samples = usage.iter().map(|(pod, usage)| measure::sample(pod, usage, metric, self.world.now));
         let (replicas, level) = samples
             .collect::<Result<Vec<_>, _>>()
             .and_then(|samples| measure::propose(&samples, metric.target, replicas, &self.tolerance()))
-            .map_err(|why| format!("failed to get {name} {}: {why}", if is_relative { "utilization" } else { "usage" }))?;
+            .map_err(|why| {
+                format!("failed to get {name} {}: {why}", if is_relative { "utilization" } else { "usage" })
+            })?;
         let (subject, status) = if metric.container.is_empty() {
             ("resource", json!({"type": "Resource", "resource": {"name": name, "current": level}}))
         } else {

@@ -21,13 +21,8 @@ const MARK: &str = "muster.dev/surge-until";
 /// How long a surge outlasts the latest refused eviction.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// How many pods a ReplicaSet runs beyond `replicas`, given its active ones.
-pub fn extra_replicas<'a>(pods: impl IntoIterator<Item = &'a Ref>, replicas: usize, world: &World) -> usize {
-    let marked = pods.into_iter().filter(|pod| is_marked(pod));
-    if world.behaviour.drain_surge { marked.take(replicas).count() } else { 0 }
-}
-
-fn is_marked(pod: &Object) -> bool {
+/// Whether the pod's ReplicaSet should run one more.
+pub fn is_marked(pod: &Object) -> bool {
     pod.meta.annotations.get(MARK).is_some()
 }
 

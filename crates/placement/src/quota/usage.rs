@@ -15,9 +15,12 @@ pub fn source(name: &str) -> Resource {
         _ if name.starts_with("count/") => Resource::named(&name["count/".len()..]),
         _ if name == "requests.storage" || name.contains(CLASS_DOMAIN) => Resource::PersistentVolumeClaims,
         "services.nodeports" | "services.loadbalancers" => Resource::Services,
-        "configmaps" | "secrets" | "services" | "replicationcontrollers" | "resourcequotas" | "persistentvolumeclaims" => {
-            Resource::named(name)
-        }
+        "configmaps"
+        | "secrets"
+        | "services"
+        | "replicationcontrollers"
+        | "resourcequotas"
+        | "persistentvolumeclaims" => Resource::named(name),
         _ => Resource::Pods,
     }
 }
@@ -46,7 +49,8 @@ pub fn usage(resource: &Resource, object: &Value) -> Amounts {
         }
         Resource::Services => {
             let is_balancer = spec["type"] == "LoadBalancer";
-            let allocates = spec["type"] == "NodePort" || (is_balancer && spec["allocateLoadBalancerNodePorts"] != false);
+            let allocates =
+                spec["type"] == "NodePort" || (is_balancer && spec["allocateLoadBalancerNodePorts"] != false);
             let ports = spec["ports"].as_array().into_iter().flatten();
             let node_ports = ports.filter(|port| allocates || port.get("nodePort").is_some()).count();
             count("services.nodeports".into(), Quantity::from_units(node_ports as i64));
@@ -94,7 +98,8 @@ pub fn unstated(hard: &Amounts, pod: &Value) -> Vec<String> {
         let (side, name) = entry.split_once('.').unwrap_or(("requests", entry));
         let states = |own: &Requirements| if side == "limits" { &own.limits } else { &own.requests }.contains_key(name);
         let containers = pod.containers.iter().chain(&pod.init_containers);
-        let mut silent: Vec<_> = containers.filter(|one| !states(&one.resources)).map(|one| one.name.as_str()).collect();
+        let mut silent: Vec<_> =
+            containers.filter(|one| !states(&one.resources)).map(|one| one.name.as_str()).collect();
         silent.sort_unstable();
         let is_needed = matches!(name, "cpu" | "memory") && !states(&pod.resources);
         (is_needed && !silent.is_empty()).then(|| format!("{entry} for: {}", silent.join(",")))

@@ -22,6 +22,7 @@ use serde_json::Value;
 use self::attempt::{Refusal, Remedy, Verdict};
 use self::fleet::Fleet;
 use self::queue::{Class, Queue};
+pub(crate) use self::shape::{Constraint, Wishes};
 use self::shape::{Shapes, Tenant};
 use self::storage::Storage;
 use crate::status::{StatusEdit, disrupted};

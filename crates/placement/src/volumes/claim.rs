@@ -4,10 +4,12 @@ use muster_model::{Plan, Ref, Resource, State, Time, World};
 use serde_json::json;
 
 use super::volume::set_phase;
-use super::{BOUND_BY_CONTROLLER, Claim, Class, SELECTED_NODE, Stock, Volume, local, reservation, set_finalizer};
+use super::{
+    BOUND_BY_CONTROLLER, CLAIM_PROTECTION, Claim, Class, SELECTED_NODE, Stock, Volume, local, reservation,
+    set_finalizer,
+};
 use crate::status::StatusEdit;
 
-const PROTECTION: &str = "kubernetes.io/pvc-protection";
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 const LEGACY_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
@@ -21,11 +23,11 @@ pub fn plan(claim: &Ref, users: &[&Ref], stock: &Stock, world: &World, plan: &mu
     };
     if claim.meta.is_deleting() {
         if !users.iter().any(holds) {
-            set_finalizer(claim, PROTECTION, false, plan);
+            set_finalizer(claim, CLAIM_PROTECTION, false, plan);
         }
         return;
     }
-    set_finalizer(claim, PROTECTION, true, plan);
+    set_finalizer(claim, CLAIM_PROTECTION, true, plan);
     if Claim::of(claim).spec.volume_name.is_empty() {
         find_volume(claim, users, stock, world, plan);
     } else {

@@ -2,7 +2,7 @@
 
 mod claim;
 mod ephemeral;
-pub mod local;
+pub(crate) mod local;
 mod objects;
 mod stock;
 mod volume;
@@ -14,12 +14,12 @@ use muster_model::{
 };
 use serde_json::{Value, json};
 
-pub use self::objects::Class;
-pub(crate) use self::objects::{Claim, ClaimUse, PodVolume, Volume};
+pub(crate) use self::objects::{Claim, ClaimUse, Class, PodVolume, Volume};
 pub(crate) use self::stock::Stock;
 use self::stock::second_halves;
 
 pub(crate) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
 pub const VOLUME_PROTECTION: &str = "kubernetes.io/pv-protection";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";

@@ -1,5 +1,7 @@
 //! The admission that is always on: what a write needs from, or may not do to, other objects.
 
+mod autoscaled;
+mod capacity;
 mod classes;
 mod lifecycle;
 mod priority;
@@ -7,6 +9,8 @@ mod service_account;
 mod tolerations;
 
 use muster_model::{ApiError, Resource};
+use muster_placement::limit_range;
+use muster_placement::volumes::{CLAIM_PROTECTION, VOLUME_PROTECTION};
 use serde_json::Value;
 
 use crate::transaction::Transaction;
@@ -17,12 +21,18 @@ impl Transaction<'_> {
         self.check_open()?;
         match self.key.resource {
             Resource::Pods => {
+                limit_range::fill_in(object, &self.key.namespace, self.state());
                 self.attach_service_account(object)?;
                 self.resolve_priority(object)?;
                 tolerations::add_defaults(object);
                 self.apply_runtime_class(object)?;
             }
-            Resource::PersistentVolumeClaims | Resource::Ingresses => self.default_class(object),
+            Resource::PersistentVolumeClaims => {
+                self.default_class(object);
+                protect(object, CLAIM_PROTECTION);
+            }
+            Resource::PersistentVolumes => protect(object, VOLUME_PROTECTION),
+            Resource::Ingresses => self.default_class(object),
             _ => {}
         }
         Ok(())
@@ -42,8 +52,14 @@ impl Transaction<'_> {
         muster_access::prevent_escalation(self.state(), self.user, &self.key.resource, object, old)?;
         match self.key.resource {
             Resource::PriorityClasses => self.check_single_default(object),
-            _ => Ok(()),
+            _ => self.claim_capacity(object, old),
         }
+    }
+}
+
+fn protect(object: &mut Value, finalizer: &str) {
+    if !items(&object["metadata"]["finalizers"]).iter().any(|present| present == finalizer) {
+        push(&mut object["metadata"], "finalizers", finalizer.into());
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use muster_model::pod::Health;
 use muster_model::{Change, Labels, Object, Resource, Text, Time};
+use muster_placement::budget::surge;
 
 use crate::ownership::controller_in;
 
@@ -21,12 +22,20 @@ pub struct Tally {
     pub active: i64,
     pub ready: i64,
     pub terminating: i64,
+    /// Active pods that a blocked drain wants replaced before they go.
+    pub surging: i64,
     by_labels: BTreeMap<Labels, i64>,
     by_ready_time: BTreeMap<Time, i64>,
 }
 
-static EMPTY: Tally =
-    Tally { active: 0, ready: 0, terminating: 0, by_labels: BTreeMap::new(), by_ready_time: BTreeMap::new() };
+static EMPTY: Tally = Tally {
+    active: 0,
+    ready: 0,
+    terminating: 0,
+    surging: 0,
+    by_labels: BTreeMap::new(),
+    by_ready_time: BTreeMap::new(),
+};
 
 impl Census {
     pub fn notice(&mut self, owners: &Resource, change: &Change) {
@@ -59,6 +68,7 @@ impl Tally {
             return;
         }
         self.active += step;
+        self.surging += step * i64::from(surge::is_marked(pod));
         adjust(&mut self.by_labels, pod.meta.labels.clone(), step);
         if let Some(since) = health.ready_since {
             self.ready += step;

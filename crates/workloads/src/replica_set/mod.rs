@@ -93,7 +93,7 @@ impl ReplicaSets {
 
     fn resize(&self, set: &Ref, world: &World, plan: &mut Plan) {
         let active = self.census.of(set).active;
-        let missing = ReplicaSet::of(set).spec.replicas - active;
+        let missing = ReplicaSet::of(set).spec.replicas + self.surge(set, world) - active;
         if missing > 0 {
             self.grow(set, missing as usize, world, plan);
         } else if missing < 0 {
@@ -106,6 +106,11 @@ impl ReplicaSets {
                 scale_down::choose(set, count, world).into_iter().for_each(|pod| pods::delete(set, pod, plan));
             }
         }
+    }
+
+    /// The pods that stand by for those on a node that is being drained.
+    fn surge(&self, set: &Ref, world: &World) -> i64 {
+        if world.behaviour.drain_surge { self.census.of(set).surging.min(ReplicaSet::of(set).spec.replicas) } else { 0 }
     }
 
     fn grow(&self, set: &Ref, missing: usize, world: &World, plan: &mut Plan) {
@@ -123,7 +128,11 @@ impl ReplicaSets {
 
     fn report(&self, set: &Ref, failure: Option<Condition>, world: &World, plan: &mut Plan) {
         let (view, tally) = (ReplicaSet::of(set), self.census.of(set));
-        let (available_replicas, next_available) = tally.available(view.min_ready(), world.now);
+        let (mut available_replicas, next_available) = tally.available(view.min_ready(), world.now);
+        if self.surge(set, world) > 0 {
+            // A surge can be withdrawn at any moment, so a rollout must not count on it.
+            available_replicas = available_replicas.min(view.spec.replicas);
+        }
         if let Some(time) = next_available {
             plan.wake_by(time);
         }
@@ -156,6 +165,11 @@ impl Controller for ReplicaSets {
         self.back_off.notice(change, world.now);
         if *change.resource() == Resource::Pods {
             self.census.notice(&self.resource, change);
+        } else if matches!(change.resource(), Resource::ResourceQuotas | Resource::LimitRanges) {
+            let sets = world.state.in_namespace(self.resource.clone(), &change.key().namespace);
+            let failing =
+                sets.filter(|set| Condition::find(&ReplicaSet::of(set).status.conditions, REPLICA_FAILURE).is_some());
+            wake.extend(failing.map(|set| set.key.clone()));
         } else if *change.resource() == Resource::Deployments && change.sides().any(|side| steps::are_asked_for(side)) {
             // Its sets share one allowance, and its status changes whenever a pod of any of them has stopped.
             wake.extend(world.state.controlled_by(self.resource.clone(), &change.object).map(|set| set.key.clone()));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use muster_model::pod::{self, Health, Phase};
 use muster_model::{Object, Ref, Resource, Time, World};
+use muster_placement::spread;
 
 use super::{ReplicaSet, family};
 
@@ -60,6 +61,5 @@ pub fn choose<'a>(set: &'a Ref, count: usize, world: &World<'a>) -> Vec<&'a Ref>
     pods.sort_by_cached_key(|pod| {
         (Worth::of(pod, min_ready, world.now), Reverse(crowding.get(pod.node.as_str()).copied()), seniority(pod))
     });
-    pods.truncate(count);
-    pods
+    spread::choose(&pods, |pod| Worth::of(pod, min_ready, world.now), count, world)
 }
