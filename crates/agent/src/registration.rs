@@ -36,6 +36,7 @@ fn correction(host: &Host, node: Option<&Ref>, pressure: Pressure) -> Option<Wri
             "kubernetes.io/arch": machine.architecture,
             "kubernetes.io/hostname": machine.name,
             "kubernetes.io/os": "linux",
+            muster_network::BALANCER_LABEL: "true",
         },
     });
     let status = json!({
