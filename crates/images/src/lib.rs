@@ -52,6 +52,8 @@ pub struct ImageConfig {
     pub working_dir: String,
     /// As `SIGQUIT` or `3`; empty for the default.
     pub stop_signal: String,
+    /// Folders that stay writable under a read-only root.
+    pub volumes: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -86,6 +86,7 @@ struct Process {
     user: Option<String>,
     working_dir: Option<String>,
     stop_signal: Option<String>,
+    volumes: Option<BTreeMap<String, serde::de::IgnoredAny>>,
 }
 
 #[derive(Deserialize)]
@@ -115,6 +116,7 @@ pub fn describe(name: &Name, source: &str, configuration: &[u8], layer_count: us
             user: process.user.unwrap_or_default(),
             working_dir: process.working_dir.unwrap_or_default(),
             stop_signal: process.stop_signal.unwrap_or_default(),
+            volumes: process.volumes.unwrap_or_default().into_keys().collect(),
         },
         layers,
         ..Image::default()

@@ -44,8 +44,7 @@ pub fn endpoints(name: &Name, mirrors: &[Mirror]) -> Vec<String> {
         mirrors.iter().filter(|it| it.registry == name.registry).map(|it| it.url.to_string()).collect();
     if bases.is_empty() {
         let host = if name.registry == DOCKER_HUB { "registry-1.docker.io" } else { &name.registry };
-        let url = Url::parse(&format!("http://{host}"));
-        if url.is_ok_and(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))) {
+        if Url::parse(&format!("http://{host}")).is_ok_and(|url| is_local(&url)) {
             bases.push(format!("http://{host}"));
         }
         bases.push(format!("https://{host}"));
@@ -58,17 +57,22 @@ pub fn endpoints(name: &Name, mirrors: &[Mirror]) -> Vec<String> {
     bases.iter().map(endpoint).collect()
 }
 
+fn is_local(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
 /// The connections of one pull. Reading the machine's certificates is left until a URL needs them.
 #[derive(Default)]
 pub struct Clients {
-    plain: OnceLock<Client>,
-    secure: OnceLock<Client>,
+    /// By whether the URL is secure, and whether it is on this machine.
+    by_kind: [[OnceLock<Client>; 2]; 2],
 }
 
 impl Clients {
     fn for_url(&self, url: &Url) -> anyhow::Result<&Client> {
-        let secure = url.scheme() == "https";
-        let cell = if secure { &self.secure } else { &self.plain };
+        let (secure, local) = (url.scheme() == "https", is_local(url));
+        let cell = &self.by_kind[usize::from(secure)][usize::from(local)];
         if let Some(client) = cell.get() {
             return Ok(client);
         }
@@ -82,6 +86,9 @@ impl Clients {
             .read_timeout(STALL_TIMEOUT);
         if !secure {
             builder = builder.tls_certs_only([]);
+        }
+        if local {
+            builder = builder.no_proxy();
         }
         let client = builder.build().context("cannot set up TLS (are the CA certificates installed?)")?;
         Ok(cell.get_or_init(|| client))

@@ -35,6 +35,7 @@ fn by_default_a_container_reaches_nothing_of_the_host() {
             ),
             ("cut -d: -f3 /proc/self/cgroup | sort -u", "/\n"),
             (OPEN_A_DEVICE, "denied\n"),
+            ("stat -Lc %d:%i /dev/null /dev/stdin /proc/1/fd/0 | uniq | wc -l", "1\n"),
             (&fails("echo other >/proc/sys/kernel/hostname"), "refused\n"),
             (&fails("mkdir /sys/fs/cgroup/mine || mkdir /sys/fs/cgroup/memory/mine"), "refused\n"),
             (&fails(&format!("ls {:?}", node.scratch)), "refused\n"),

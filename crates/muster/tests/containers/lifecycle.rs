@@ -2,7 +2,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use muster_runtime::*;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::mount::MountFlags;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::node::*;
@@ -183,5 +185,38 @@ fn shutting_down_leaves_no_process_mount_or_cgroup() {
         assert!(!runs(kept.pid) && cgroups.iter().all(|top| !top.exists()));
         assert!(fs::read_link(format!("/proc/{supervisor}/exe")).is_err());
         assert!(!fs::read_to_string("/proc/thread-self/mountinfo").unwrap().contains("xxxxx/runtime"));
+    });
+}
+
+#[test]
+fn deleting_the_data_folder_ends_its_containers() {
+    with_node(async |node| {
+        let running = node.start(shell("a", IDLE)).await;
+        let cgroups = cgroups_of(running.pid);
+        let supervisor = pidfd_open(Pid::from_raw(parent_of(running.pid)).unwrap(), PidfdFlags::empty()).unwrap();
+        node.events = None;
+        fs::remove_file(node.data_dir.join("runtime/socket")).unwrap();
+        let ended =
+            move || poll(&mut [PollFd::new(&supervisor, PollFlags::IN)], Some(&Timespec { tv_sec: 120, tv_nsec: 0 }));
+        assert_eq!(tokio::task::spawn_blocking(ended).await.unwrap(), Ok(1));
+        assert!(!runs(running.pid) && cgroups.iter().all(|top| !top.exists()));
+    });
+}
+
+#[test]
+fn on_a_full_disk_containers_go_on_and_can_be_removed() {
+    let small_disk =
+        |folder: &Path| rustix::mount::mount("tmpfs", folder, "tmpfs", MountFlags::empty(), c"size=1m").unwrap();
+    with_node(async |node| {
+        let id = node.start(shell("a", IDLE)).await.id;
+        node.runtime.create_sandbox(sandbox("full")).await.unwrap();
+        small_disk(&node.data_dir.join("runtime/pods/full"));
+        let mut spec = shell("b", "seq 1000000; exit 4");
+        spec.id.sandbox = "full".into();
+        let flooding = node.runtime.start_container(spec).await.unwrap().id;
+        let (exit, output) = node.finish(&flooding).await;
+        assert!(exit.code == 4 && output.starts_with("1\n2\n"));
+        node.runtime.remove_sandbox("full").await.unwrap();
+        assert_eq!(node.status(&id).await.exit, None);
     });
 }

@@ -108,3 +108,28 @@ fn mounts_propagate_only_as_asked() {
         assert_eq!([shared.join("in/file").exists(), shared.join("both/file").exists()], [false, true]);
     });
 }
+
+#[test]
+fn an_images_own_volume_stays_writable_under_a_read_only_root() {
+    with_node(async |node| {
+        let mut spec = shell("a", "touch /var/data/file && ! touch /var/file 2>/dev/null && ls /var/data");
+        spec.image.config.volumes = words(&["/var/data"]);
+        spec.security.read_only_root = true;
+        assert_eq!(node.output_of(spec).await, "file\n");
+    });
+}
+
+#[test]
+fn an_image_of_three_hundred_layers_is_mounted_in_order() {
+    with_node(async |node| {
+        let mut spec = shell("a", "ls /each | wc -l; cat /top");
+        for index in 0..300 {
+            let layer = node.data_dir.join(format!("images/layers/{index:064}"));
+            fs::create_dir_all(layer.join(format!("root/each/{index}"))).unwrap();
+            fs::write(layer.join("root/top"), index.to_string()).unwrap();
+            fs::write(layer.join("facts"), format!(r#"{{"size_bytes": 0, "hides_lower": {}}}"#, index == 10)).unwrap();
+            spec.image.layers.push(format!("sha256:{index:064}"));
+        }
+        assert_eq!(node.output_of(spec).await, "290\n299");
+    });
+}

@@ -18,6 +18,8 @@ use crate::{ContainerId, Resources};
 
 pub const MOUNT: &str = "/sys/fs/cgroup";
 const V1_CONTROLLERS: [&str; 3] = ["memory", "cpu", "cpuacct"];
+/// Where the processes of an apparent root go; see `delegate_from_root`.
+const ROOT_LEAF: &str = "init";
 /// How long killed processes may take to go.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -89,6 +91,13 @@ impl Cgroups {
         let is_pod =
             |folder: &PathBuf| folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pod-"));
         self.top.folders().into_iter().flat_map(|top| subfolders(top)).filter(is_pod).try_for_each(|pod| remove(&pod))
+    }
+
+    /// For the supervisor, which cannot remove the group that it is in.
+    pub fn leave_shelter(&self) -> anyhow::Result<()> {
+        let Group::Unified(_) = self.top else { return Ok(()) };
+        let join = |group: &str| write(&Path::new(MOUNT).join(group).join("cgroup.procs"), "0");
+        join("").or_else(|_| join(ROOT_LEAF))
     }
 
     pub fn remove_all(&self) -> anyhow::Result<()> {
@@ -203,7 +212,7 @@ fn delegate(folder: &Path) -> anyhow::Result<()> {
 
 /// Inside a container the apparent root is an ordinary group, which cannot delegate until its processes move to a leaf.
 fn delegate_from_root() -> anyhow::Result<()> {
-    let (root, leaf) = (Path::new(MOUNT), Path::new(MOUNT).join("init"));
+    let (root, leaf) = (Path::new(MOUNT), Path::new(MOUNT).join(ROOT_LEAF));
     for _ in 0..10 {
         match delegate(root) {
             Err(error) if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ResourceBusy) => {}

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, ptr};
 
 use anyhow::{Context, bail};
-use rustix::fs::{Mode, OFlags, Uid};
+use rustix::fs::{FileType, Mode, OFlags, Uid};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{ThreadNameSpaceType, move_into_link_name_space, move_into_thread_name_spaces};
 use serde::{Deserialize, Serialize};
 
@@ -67,7 +68,7 @@ pub fn run(task: Task, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> a
             let account = program.user.resolve()?;
             (program, account)
         }
-        Task::Hold => return hold(stdio, socket),
+        Task::Hold => return hold(socket),
     };
     drop(anchor);
     rustix::process::umask(Mode::from_raw_mode(0o022));
@@ -76,9 +77,9 @@ pub fn run(task: Task, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> a
 
     let terminal = if program.tty { Some(open_terminal(&user).context("cannot open a terminal")?) } else { None };
     if terminal.is_none() {
-        install_stdio(stdio.each_ref(), &user)?;
+        let [input, output, errors] = stdio.map(|end| adopt(end, &user).context("cannot set up the standard streams"));
+        install_stdio([&input?, &output?, &errors?])?;
     }
-    drop(stdio);
     // SAFETY: takes no memory. A keyring of its own keeps the container from the host session's keys.
     unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, 0usize) };
     if program.seccomp {
@@ -93,10 +94,9 @@ pub fn run(task: Task, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> a
 }
 
 /// Has nothing, should a container that may trace it take it over.
-fn hold(stdio: [OwnedFd; 3], socket: &OwnedFd) -> anyhow::Result<()> {
+fn hold(socket: &OwnedFd) -> anyhow::Result<()> {
     let nobody = User { uid: 65535, gid: 65535, groups: Vec::new() };
-    install_stdio(stdio.each_ref(), &nobody)?;
-    drop(stdio);
+    install_stdio([&OwnedFd::from(io::pipe()?.0); 3])?;
     rootfs::enter_empty()?;
     rustix::thread::set_name(c"pause")?;
     // The kernel then reaps the orphans that come to it.
@@ -110,16 +110,25 @@ fn hold(stdio: [OwnedFd; 3], socket: &OwnedFd) -> anyhow::Result<()> {
     }
 }
 
-fn install_stdio([input, output, errors]: [&OwnedFd; 3], user: &User) -> io::Result<()> {
-    for end in [input, output, errors] {
-        // So that the user can open `/dev/stdout`. The host's `/dev/null` is not ours to give away.
-        if rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(end)?.st_mode) == rustix::fs::FileType::Fifo {
-            rustix::fs::fchown(end, Some(Uid::from_raw_unchecked(user.uid)), None)?;
-        }
+/// So that the user can open `/dev/stdout`.
+fn give(end: &OwnedFd, user: &User) -> io::Result<()> {
+    Ok(rustix::fs::fchown(end, Some(Uid::from_raw_unchecked(user.uid)), None)?)
+}
+
+/// Swaps the host's `/dev/null`, whose mode root could change through the descriptor, for the container's.
+fn adopt(end: OwnedFd, user: &User) -> io::Result<OwnedFd> {
+    let given = rustix::fs::fstat(&end)?;
+    if FileType::from_raw_mode(given.st_mode) == FileType::Fifo {
+        return give(&end, user).map(|()| end);
     }
-    Ok(rustix::stdio::dup2_stdin(input)
-        .and(rustix::stdio::dup2_stdout(output))
-        .and(rustix::stdio::dup2_stderr(errors))?)
+    // It is opened with more rights than the container has, so nothing else may stand in for it.
+    let null = rootfs::open(Path::new("/dev/null"), OFlags::RDWR | OFlags::NOCTTY)?;
+    let genuine = rustix::fs::fstat(&null)?.st_rdev == given.st_rdev;
+    if genuine { Ok(null) } else { Err(io::Error::other("the container has replaced /dev/null")) }
+}
+
+fn install_stdio([input, output, errors]: [&OwnedFd; 3]) -> io::Result<()> {
+    Ok(dup2_stdin(input).and(dup2_stdout(output)).and(dup2_stderr(errors))?)
 }
 
 /// From the container's own `/dev/pts`, where programs look for its name. Returns the master.
@@ -128,8 +137,8 @@ fn open_terminal(user: &User) -> io::Result<OwnedFd> {
     unlockpt(&master)?;
     let terminal = ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     rustix::process::ioctl_tiocsctty(&terminal)?;
-    rustix::fs::fchown(&terminal, Some(Uid::from_raw_unchecked(user.uid)), None)?;
-    install_stdio([&terminal; 3], user)?;
+    give(&terminal, user)?;
+    install_stdio([&terminal; 3])?;
     Ok(master)
 }
 

@@ -22,6 +22,10 @@ use crate::kernel::{set_mount_attributes, unshare};
 use crate::{ErrorKind, Mount, Propagation};
 
 const HARMLESS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
+const WHOLE_TREE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
+    .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
+    .union(OpenTreeFlags::AT_RECURSIVE)
+    .union(OpenTreeFlags::AT_EMPTY_PATH);
 const DEVICES: [(&str, u32, u32); 6] =
     [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -44,6 +48,8 @@ pub struct Root {
     /// Topmost first.
     pub layers: Vec<PathBuf>,
     pub mounts: Vec<Mount>,
+    /// The volumes that the image declares. Each is mounted on itself, which keeps it writable.
+    pub image_volumes: Vec<String>,
     pub cgroup: Group,
     pub read_only: bool,
     pub privileged: bool,
@@ -131,8 +137,7 @@ fn pick_up(mount: &Mount) -> anyhow::Result<OwnedFd> {
             found => found.with_context(|| format!("cannot prepare subPath {:?}", mount.sub_path))?,
         };
     }
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-    let tree = mount::open_tree(&source, "", flags | OpenTreeFlags::AT_EMPTY_PATH)?;
+    let tree = mount::open_tree(&source, "", WHOLE_TREE)?;
     let propagation = match mount.propagation {
         Propagation::None => libc::MS_PRIVATE,
         Propagation::HostToContainer => libc::MS_SLAVE,
@@ -165,9 +170,16 @@ impl Entered<'_> {
             // The masks rely on these being where they seem.
             ensure!(fs::symlink_metadata(path)?.is_dir(), "the image's {path} is not a folder");
         }
+        let top = rustix::fs::stat("/")?;
+        for path in self.root.image_volumes.iter().map(Path::new) {
+            let tree = CONTAINER
+                .ensure(path, true, MAX_PATH_STEPS)
+                .and_then(|folder| mount::open_tree(folder, "", WHOLE_TREE));
+            let attached = tree.map_err(Into::into).and_then(|tree| attach(&tree, path, Some(&top)));
+            attached.with_context(|| format!("cannot set up the image's volume {path:?}"))?;
+        }
         self.mount_dev().context("cannot set up /dev")?;
         self.mount_sys().context("cannot set up /sys")?;
-        let top = rustix::fs::stat("/")?;
         for (mount, tree) in &self.volumes {
             let target = Path::new("/").join(&mount.target);
             attach(tree, &target, Some(&top)).with_context(|| format!("cannot mount {:?}", mount.target))?;

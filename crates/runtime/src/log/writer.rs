@@ -27,8 +27,8 @@ impl Writer {
         self.position
     }
 
-    /// On a full disk the output is dropped, so that the container goes on.
-    pub fn append(&mut self, stream: Stream, bytes: &[u8], now: SystemTime) {
+    /// Returns the size of the records. On a full disk they are dropped, so that the container goes on.
+    pub fn append(&mut self, stream: Stream, bytes: &[u8], now: SystemTime) -> usize {
         let prefix = format!("{} {} ", format_time(now), stream.label());
         let mut records = Vec::with_capacity(bytes.len() + PREFIX_BYTES + 1);
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
@@ -42,6 +42,7 @@ impl Writer {
         {
             let _ = file.set_len(self.position.offset);
         }
+        records.len()
     }
 
     fn write(&mut self, records: &[u8]) -> io::Result<()> {

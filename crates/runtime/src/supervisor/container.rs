@@ -73,6 +73,7 @@ impl Node {
             folder: folder.into(),
             layers: muster_images::layer_folders(self.layout.data_dir(), &spec.image)?,
             mounts: self.mounts(spec, &shared, folder)?,
+            image_volumes: spec.image.config.volumes.clone(),
             cgroup: placement.group.clone(),
             read_only: security.read_only_root,
             privileged: security.privileged,

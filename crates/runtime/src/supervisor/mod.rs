@@ -156,7 +156,7 @@ impl Node {
             futures_util::future::join_all(sandboxes.iter().map(|id| self.stop_sandbox(id))).await;
             mounts::unmount_below(&[&self.layout.root()])?;
             if caller.is_none() {
-                self.cgroups.remove_all()?;
+                self.cgroups.leave_shelter().and_then(|()| self.cgroups.remove_all())?;
             }
         }
         Ok((ending, caller))

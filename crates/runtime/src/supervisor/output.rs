@@ -8,6 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use rustix::io::Errno;
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep_until};
 
 use super::Node;
 use super::container::MESSAGE_FILE;
@@ -20,9 +22,10 @@ use crate::{ContainerId, Exit};
 const MAX_MESSAGE_BYTES: u64 = 4096;
 /// More than a pipe holds, in case a process outside the container keeps it filled.
 const MAX_FINAL_CHUNKS: usize = 256;
-/// A flood gets a chunk in each pause, so about 16 MB a second, after a burst of this many chunks without a break.
-const BURST_CHUNKS: u32 = 1024;
-const FLOOD_PAUSE: Duration = Duration::from_millis(1);
+/// Each stream may log 32 bytes a microsecond, about 32 MB a second, and run one second ahead of that.
+/// Beyond it the container waits on its pipe, so a flood takes neither the disk nor the supervisor from the others.
+const LOG_BYTES_PER_MICROSECOND: usize = 32;
+const BURST: Duration = Duration::from_secs(1);
 
 struct Log {
     run: Arc<Run>,
@@ -83,33 +86,33 @@ impl Log {
     }
 
     async fn follow(&self, output: &Held, stream: Stream) -> anyhow::Result<()> {
-        let (watched, mut burst) = (watch_descriptor(output.0.clone())?, 0u32);
+        let (watched, mut paid_until) = (watch_descriptor(output.0.clone())?, Instant::now());
         loop {
             let mut ready = watched.readable().await?;
             match self.copy(output, stream) {
                 Err(Errno::AGAIN) if !ready.ready().is_read_closed() => ready.clear_ready(),
                 Ok(0) | Err(_) => return Ok(()),
-                Ok(count) => {
-                    burst = if count == MAX_CHUNK_BYTES { burst.saturating_add(1) } else { 0 };
-                    if burst > BURST_CHUNKS {
-                        tokio::time::sleep(FLOOD_PAUSE).await
-                    } else {
-                        tokio::task::yield_now().await
-                    }
+                Ok(logged) => {
+                    let now = Instant::now();
+                    paid_until =
+                        paid_until.max(now) + Duration::from_micros((logged / LOG_BYTES_PER_MICROSECOND) as u64);
+                    if paid_until > now + BURST { sleep_until(paid_until - BURST).await } else { yield_now().await }
                 }
             }
         }
     }
 
+    /// Returns the size of the records, which is 0 at the end of the stream.
     fn copy(&self, output: &Held, stream: Stream) -> rustix::io::Result<usize> {
         let mut chunk = [0; MAX_CHUNK_BYTES];
         let count = rustix::io::read(output, &mut chunk)?;
-        if count > 0 {
-            let mut writer = self.writer.lock();
-            writer.append(stream, &chunk[..count], SystemTime::now());
-            self.run.progress.send_modify(|progress| progress.logged = writer.position());
+        if count == 0 {
+            return Ok(0);
         }
-        Ok(count)
+        let mut writer = self.writer.lock();
+        let logged = writer.append(stream, &chunk[..count], SystemTime::now());
+        self.run.progress.send_modify(|progress| progress.logged = writer.position());
+        Ok(logged)
     }
 }
 
