@@ -146,7 +146,7 @@ def test_an_external_name_is_an_alias_and_named_ports_have_srv_records(k):
     k("create", "service", "externalname", "alias", f"--external-name={domain}")
     eventually(lambda: get(k, "http://alias/") == "server")
     assert f"80 {domain}" in sh(k, f"nslookup -type=srv _http._tcp.{domain}")
-    assert domain in sh(k, f"nslookup -type=ptr {address}")
+    assert domain in sh(k, f"nslookup {address}")
 
 
 @muster_only
