@@ -135,8 +135,7 @@ users:
         let params = leaf("muster", names, ExtendedKeyUsagePurpose::ServerAuth, now)?;
         let certificate = params.signed_by(&key, &self.authority)?;
 
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = crypto_provider();
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(self.stored.ca_certificate.as_bytes())?)?;
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
@@ -204,6 +203,11 @@ fn write_private(path: &Path, content: &[u8], durably: bool) -> io::Result<()> {
     }
     file.persist(path)?;
     if durably { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+pub(crate) fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler to build")]
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 #[cfg(test)]

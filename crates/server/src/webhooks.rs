@@ -76,7 +76,7 @@ fn connector(ca_bundle: &[u8]) -> Outcome<TlsConnector> {
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(bundle.iter().cloned());
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = crate::credentials::crypto_provider();
     let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
     let chains = chains.map_err(|why| format!("unable to load root certificates: {why}"))?;
     let config = ClientConfig::builder_with_provider(provider)

@@ -38,7 +38,7 @@ impl<'a> Evaluation<'a> {
             Term::Map(entries) => self.map(entries),
             Term::Logic { deciding, operands } => {
                 let mut verdict = Verdict::until(*deciding);
-                for operand in operands.iter() {
+                for operand in operands {
                     if verdict.is_decided_by(self.value(operand))? {
                         break;
                     }
@@ -158,6 +158,12 @@ fn gather(kind: LoopKind, mut results: Vec<(Datum, Datum)>, budget: &mut Budget)
         LoopKind::ExistsOne => {
             let verdicts = results.into_iter().map(|(_, result)| truth(result).map(usize::from));
             Datum::Bool(verdicts.sum::<Outcome<usize>>()? == 1)
+        }
+        LoopKind::Filter => {
+            let kept = results
+                .into_iter()
+                .filter_map(|(item, verdict)| truth(verdict).map(|keep| keep.then_some(item)).transpose());
+            Datum::List(Arc::new(kept.collect::<Outcome<_>>()?))
         }
         LoopKind::MapValues => {
             map_of(results.into_iter().map(|(key, value)| Ok((key_of(key)?, value))).collect::<Outcome<_>>()?)

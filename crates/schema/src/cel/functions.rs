@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
-use ::cel::common::ast::{CallExpr, Expr, operators};
+use ::cel::common::ast::{CallExpr, Expr};
 use ::cel::{Context, ExecutionError, IdedExpr};
 use kube_cel::KubeCelExt;
 
@@ -40,9 +40,7 @@ pub(super) fn named_type(name: &str) -> Option<Datum> {
 }
 
 pub(super) fn exists(name: &str) -> bool {
-    let is_operator = !name.starts_with(|first: char| first.is_ascii_alphabetic()) && name.contains(['_', '@']);
-    is_operator
-        || authorizer::has_method(name)
+    authorizer::has_method(name)
         || ["type", "dyn", "bool"].contains(&name)
         || !matches!(invoke(name, false, Vec::new()), Some(Err(ExecutionError::UndeclaredReference(_))))
 }
@@ -51,20 +49,20 @@ pub(super) fn call(name: &str, is_method: bool, arguments: Vec<Datum>, budget: &
     use Datum::{Bool, Int, List, String as Text};
     let count = |length: usize| Int(length as i64);
     Ok(match (name, &*arguments) {
-        (operators::EQUALS, [one, other]) => Bool(budget.equal(one, other)?),
-        (operators::NOT_EQUALS, [one, other]) => Bool(!budget.equal(one, other)?),
-        (operators::LESS, [one, other]) => Bool(order(one, other, budget)?.is_lt()),
-        (operators::LESS_EQUALS, [one, other]) => Bool(order(one, other, budget)?.is_le()),
-        (operators::GREATER, [one, other]) => Bool(order(one, other, budget)?.is_gt()),
-        (operators::GREATER_EQUALS, [one, other]) => Bool(order(one, other, budget)?.is_ge()),
-        (operators::LOGICAL_NOT, [Bool(flag)]) => Bool(!flag),
-        (operators::NEGATE, [Int(number)]) => (Int(0) - Int(*number))?,
-        (operators::NEGATE, [Datum::Float(number)]) => Datum::Float(-number),
-        (operators::ADD, [Datum::Bytes(one), Datum::Bytes(other)]) => {
+        ("==", [one, other]) => Bool(budget.equal(one, other)?),
+        ("!=", [one, other]) => Bool(!budget.equal(one, other)?),
+        ("<", [one, other]) => Bool(order(one, other, budget)?.is_lt()),
+        ("<=", [one, other]) => Bool(order(one, other, budget)?.is_le()),
+        (">", [one, other]) => Bool(order(one, other, budget)?.is_gt()),
+        (">=", [one, other]) => Bool(order(one, other, budget)?.is_ge()),
+        ("!", [Bool(flag)]) => Bool(!flag),
+        ("-", [Int(number)]) => (Int(0) - Int(*number))?,
+        ("-", [Datum::Float(number)]) => Datum::Float(-number),
+        ("+", [Datum::Bytes(one), Datum::Bytes(other)]) => {
             budget.spend_on_bytes(one.len() + other.len())?;
             Datum::Bytes(Arc::new([&one[..], other].concat()))
         }
-        (operators::ADD, [one, other]) => {
+        ("+", [one, other]) => {
             match (one, other) {
                 (List(one), List(other)) => budget.spend(one.len() + other.len())?,
                 (Text(one), Text(other)) => budget.spend_on_bytes(one.len() + other.len())?,
@@ -72,15 +70,15 @@ pub(super) fn call(name: &str, is_method: bool, arguments: Vec<Datum>, budget: &
             }
             (one.clone() + other.clone())?
         }
-        (operators::SUBSTRACT, [one, other]) => (one.clone() - other.clone())?,
-        (operators::MULTIPLY, [one, other]) => (one.clone() * other.clone())?,
-        (operators::DIVIDE, [one, other]) => (one.clone() / other.clone())?,
-        (operators::MODULO, [one, other]) => (one.clone() % other.clone())?,
-        (operators::IN, [wanted, List(items)]) => {
+        ("-", [one, other]) => (one.clone() - other.clone())?,
+        ("*", [one, other]) => (one.clone() * other.clone())?,
+        ("/", [one, other]) => (one.clone() / other.clone())?,
+        ("%", [one, other]) => (one.clone() % other.clone())?,
+        ("in", [wanted, List(items)]) => {
             let found = items.iter().map(|item| budget.equal(wanted, item)).find(|equal| *equal != Ok(false));
             Bool(found.unwrap_or(Ok(false))?)
         }
-        (operators::IN, [key, map @ Datum::Map(_)]) => Bool(budget.spend_on(key).and(index(map, key))?.is_some()),
+        ("in", [key, map @ Datum::Map(_)]) => Bool(budget.spend_on(key).and(index(map, key))?.is_some()),
         ("size", [List(items)]) => count(items.len()),
         ("size", [Datum::Map(map)]) => count(map.map.len()),
         ("size", [Text(text)]) => budget.spend_on_bytes(text.len()).map(|()| count(text.chars().count()))?,
@@ -111,7 +109,13 @@ pub(super) fn call(name: &str, is_method: bool, arguments: Vec<Datum>, budget: &
         ("optional.of", [value]) => optional(Some(value.clone())),
         ("hasValue", [value]) if let Some(inner) = as_optional(value) => Bool(inner.is_some()),
         ("value", [value]) if let Some(Some(inner)) = as_optional(value) => inner.clone(),
-        _ if !name.starts_with(|first: char| first.is_ascii_alphabetic()) => return no_overload(name),
+        ("string", [Datum::Duration(duration)]) => format!("{}s", duration.as_seconds_f64()).into(),
+        // The library takes a negative limit for zero, and would ignore a time zone.
+        ("replace" | "split", [rest @ .., Int(..0)]) if rest.len() < 4 => call(name, is_method, rest.to_vec(), budget)?,
+        (_, [Datum::Timestamp(_), Text(zone)]) if zone.as_str() != "UTC" => {
+            return failed("only the time zone UTC is supported");
+        }
+        _ if name == "in" || !name.starts_with(|first: char| first.is_ascii_alphabetic()) => return no_overload(name),
         _ => {
             let weights = arguments.iter().map(|argument| budget.spend_on(argument)).collect::<Outcome<Vec<_>>>()?;
             budget.spend(surcharge(name, &arguments, &weights).saturating_add(LIBRARY_CALL_STEPS))?;

@@ -1,14 +1,15 @@
 //! CEL with a bound on cost.
 //!
-//! The `cel` crate parses and `kube-cel` supplies Kubernetes' functions. Evaluation is done here, because theirs cannot
-//! be stopped and lacks `type`, `cel.bind` and loops with two variables.
+//! The `cel` and `kube-cel` crates supply the values and Kubernetes' functions. Parsing and evaluation are done here:
+//! their parser misreads `!!x` and overflows the stack, and their interpreter cannot be stopped.
 
 mod authorizer;
 mod budget;
 mod convert;
 mod evaluate;
 mod functions;
-mod lower;
+mod parse;
+mod scan;
 pub(crate) mod term;
 
 /// A value inside an expression; cheap to clone.
@@ -26,9 +27,6 @@ pub const WEBHOOK_NAMES: &[&str] = &["object", "oldObject", "request", "authoriz
 pub const POLICY_NAMES: &[&str] = &["params", "namespaceObject"];
 
 const MAX_SOURCE_BYTES: usize = 32 << 10;
-/// The parser recurses once for each link of a chain like `1+1+1`. Pages that it does not reach cost nothing.
-const PARSER_STACK_BYTES: usize = 8 << 20;
-const PARSER_STACK_PER_SOURCE_BYTE: usize = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -54,17 +52,8 @@ impl Expression {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(format!("compilation failed: the expression is longer than {MAX_SOURCE_BYTES} bytes"));
         }
-        let parse = || {
-            let parsed = ::cel::parser::Parser::new().enable_optional_syntax(true).parse(source);
-            lower::lower(&parsed.map_err(|why| why.to_string())?, names)
-        };
-        let thread =
-            std::thread::Builder::new().stack_size(PARSER_STACK_BYTES + PARSER_STACK_PER_SOURCE_BYTE * source.len());
-        let term = std::thread::scope(|scope| {
-            let parser = thread.spawn_scoped(scope, parse).map_err(|why| why.to_string())?;
-            parser.join().unwrap_or_else(|_| Err("Syntax error".into()))
-        });
-        Ok(Self { source: source.trim().to_owned(), term: term.map_err(|why| format!("compilation failed: {why}"))? })
+        let term = parse::parse(source, names).map_err(|why| format!("compilation failed: {why}"))?;
+        Ok(Self { source: source.trim().to_owned(), term })
     }
 
     pub fn source(&self) -> &str {

@@ -13,7 +13,7 @@ pub(crate) enum Term {
     /// `||` is decided by a true operand, `&&` by a false one.
     Logic {
         deciding: bool,
-        operands: Box<[Term; 2]>,
+        operands: Vec<Term>,
     },
     Conditional(Box<[Term; 3]>),
     Loop(Box<Loop>),
@@ -51,6 +51,7 @@ pub(crate) enum LoopKind {
     All,
     Exists,
     ExistsOne,
+    Filter,
     List,
     MapValues,
     MapEntries,
@@ -66,13 +67,17 @@ impl Term {
         match self {
             Self::Literal(_) | Self::Name(_) => Vec::new(),
             Self::Select(operand, ..) | Self::Search(_, operand, _) => vec![operand],
-            Self::Index(operands, _) | Self::Logic { operands, .. } => operands.iter().collect(),
+            Self::Index(operands, _) => operands.iter().collect(),
             Self::Conditional(operands) => operands.iter().collect(),
             Self::List(items) => items.iter().map(|(item, _)| item).collect(),
             Self::Map(entries) => entries.iter().flat_map(|(pair, _)| pair).collect(),
             Self::Loop(it) => [&it.range, &it.body].into_iter().chain(&it.filter).collect(),
-            Self::Call { arguments, .. } => arguments.iter().collect(),
+            Self::Call { arguments: operands, .. } | Self::Logic { operands, .. } => operands.iter().collect(),
         }
+    }
+
+    pub fn height(&self) -> usize {
+        1 + self.children().into_iter().map(Self::height).max().unwrap_or(0)
     }
 
     pub fn mentions(&self, name: &str) -> bool {

@@ -34,6 +34,10 @@ fn evaluates_what_kubernetes_offers() {
         "timestamp('2027-01-01T00:00:00Z') + duration('1h') > timestamp('2027-01-01T00:30:00Z')",
         "!format.dns1123Label().validate(self.name).hasValue() && 'a b'.replace(' ', '') == 'ab'",
         "(variables.broken || true) && !(self.missing && false) && self.ports.exists(p, p.name == 'x' || p.port == 443)",
+        "!!true && --1 == 1 && 2-1 == 1 && -9223372036854775808 < 0x1F && 1u < 1.5e1 && .5 == 0.5 // a comment",
+        r#"'\'\x41\101\u00e9' == "'AAé" && r'\.' == '''\\.''' && size(b'\xffé') == 3 && {'a': [1,],}.a[0] == 1"#,
+        "(false ? 1 : true ? 2 : 3) == 2 && 1 + 2 * 3 == 7 && [true].map(index, index, 1) == [1]",
+        "'aa'.replace('a', 'b', -1) == 'bb' && string(duration('90s')) == '90s'",
         "[0, 1].exists(n, 1 / n == 1) && has(variables.broken)",
     ] {
         assert_eq!(run(source), Ok(true), "{source}");
@@ -50,7 +54,9 @@ fn says_why_it_fails() {
         ("self.name.nonsense()", "undeclared reference to 'nonsense'"),
         ("self.name ==", "Syntax error"),
         ("self.name.matches('(')", "error parsing regexp"),
-        ("Thing{a: 1} == 1", "message literals"),
+        ("'open", "1:6: Syntax error"),
+        ("self.ports.all(1, true)", "simple name"),
+        ("'%.999999999f'.format([1.0]) == ''", "invalid argument to format"),
         ("1 / 0 == 1", "division by zero"),
         ("9223372036854775807 + 1 == 0", "overflow"),
         ("self.name < 1", "no such overload"),
@@ -80,8 +86,15 @@ fn stops_what_costs_too_much() {
 
 #[test]
 fn refuses_deep_and_long_expressions() {
-    for source in ["1+".repeat(4000) + "1", "(".repeat(500) + "1" + &")".repeat(500), "1".repeat(40_000)] {
+    for source in [
+        "1+".repeat(4000) + "1",
+        "(".repeat(500) + "1" + &")".repeat(500),
+        "!".repeat(9000) + "true",
+        "1".repeat(40_000),
+    ] {
         assert!(run(&source).is_err_and(|why| why.starts_with("compilation failed")));
     }
+    assert_eq!(run(&("[".repeat(98) + &"]".repeat(98) + " != []")), Ok(true));
+    assert_eq!(run(&("true && ".repeat(2000) + "true")), Ok(true));
     assert_eq!(run(&("1+".repeat(90) + "1 == 91")), Ok(true));
 }
