@@ -54,6 +54,8 @@ impl Host {
         let report = Box::new(move |event| recorder.record(event));
         let network =
             muster_network::Settings { data_dir: data_dir.clone(), node_name: machine.name.clone(), behaviour, report };
+        // The network holds a socket for each node port.
+        muster_runtime::raise_file_limit();
         let network = Network::start(network, state)?;
         let opened = Runtime::open(muster_runtime::Settings { data_dir: data_dir.clone(), mirrors, executable: None });
         let (runtime, events) = match opened.await {
