@@ -8,7 +8,7 @@ const AUTO_UPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 
 /// Keeps objects that are part of muster in place: they come back when deleted, and follow an upgrade.
 ///
-/// It hears only of objects that exist, so whoever starts a cluster creates them the first time.
+/// It wakes only once the namespace `default` exists, so whoever founds a cluster creates that.
 pub struct Fixtures(BTreeMap<Key, Value>);
 
 impl Fixtures {
@@ -36,7 +36,9 @@ impl Controller for Fixtures {
     }
 
     fn notice(&mut self, change: &Change, _: &World, wake: &mut Vec<Key>) {
-        if self.0.contains_key(change.key()) {
+        if change.before.is_none() && *change.resource() == Resource::Namespaces && change.key().name == "default" {
+            wake.extend(self.0.keys().cloned());
+        } else if self.0.contains_key(change.key()) {
             wake.push(change.key().clone());
         }
     }

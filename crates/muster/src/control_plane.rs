@@ -6,17 +6,18 @@ use anyhow::{Context, Result};
 use muster_admission::Admission;
 use muster_cluster::{Cluster, Parts, Running};
 use muster_housekeeping::Fixtures;
-use muster_model::{Controller, Key, Resource, Write};
+use muster_model::{Controller, Resource, Write};
 use muster_node::simulated::{self, Fleet};
 use muster_placement::usage::Meter;
 use muster_registry::{Registry, Settings};
 use muster_server::WebhookClient;
 use muster_server::{Credentials, token_secret_controller};
 use muster_services::addresses::{GATEWAY, SERVICE_RANGE};
-use muster_store::{DataFolder, Embedded};
+use muster_store::Backend;
 use serde_json::{Value, json};
 
 /// What the controllers need to know of the rest of the process.
+#[derive(Clone)]
 pub struct Surroundings {
     pub credentials: Arc<Credentials>,
     pub api_port: u16,
@@ -26,7 +27,7 @@ pub struct Surroundings {
 }
 
 /// Returns once everything that is part of a cluster is stored.
-pub async fn start(folder: DataFolder, surroundings: Surroundings) -> Result<(Cluster, Running)> {
+pub async fn start(backend: impl Backend, surroundings: Surroundings) -> Result<(Cluster, Running)> {
     let fixtures = fixtures(&surroundings);
     let settings = Settings { service_range: SERVICE_RANGE, ..Settings::default() };
     let seed =
@@ -36,13 +37,17 @@ pub async fn start(folder: DataFolder, surroundings: Surroundings) -> Result<(Cl
         controllers: Box::new(move || controllers(&surroundings)),
         webhooks: Some(Arc::new(WebhookClient)),
     };
-    let (cluster, running) = Cluster::start(Embedded::new(folder), parts)?;
-
-    let state = cluster.state();
-    let missing =
-        fixtures.into_iter().filter(|(resource, object)| state.get(&Key::of(resource.clone(), object)).is_none());
-    let creations = missing.map(|(resource, object)| Write::Create { resource, object });
-    cluster.submit_all(creations).await.context("cannot create the system objects")?;
+    let (cluster, running) = tokio::task::block_in_place(|| Cluster::start(backend, parts))?;
+    if cluster.state().revision() == 0 {
+        let creations = fixtures.into_iter().map(|(resource, object)| Write::Create { resource, object });
+        match cluster.submit_all(creations).await {
+            // The controller that keeps them may have been quicker with some.
+            Err(error) if error.reason != "AlreadyExists" => {
+                return Err(error).context("cannot create the system objects");
+            }
+            _ => {}
+        }
+    }
     Ok((cluster, running))
 }
 

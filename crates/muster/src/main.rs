@@ -2,14 +2,17 @@
 
 mod api;
 mod apply;
+mod backup;
 mod control_plane;
 mod data_dir;
 mod down;
+mod etcd;
 mod hello;
 mod image;
 mod logging;
 mod manifests;
 mod node;
+mod replicated;
 mod supervise;
 mod up;
 
@@ -33,6 +36,10 @@ enum Command {
     Down(down::Arguments),
     /// Import and list this machine's container images
     Image(image::Arguments),
+    /// Write a consistent copy of the cluster's state and keys to a file, while it runs or not
+    Backup(backup::Arguments),
+    /// Fill an empty data folder or etcd from a backup
+    Restore(backup::Arguments),
     #[command(name = muster_runtime::SUPERVISOR_COMMAND, hide = true)]
     Supervise(supervise::Arguments),
     #[command(name = muster_images::HELLO_COMMAND, hide = true)]
@@ -44,6 +51,8 @@ fn main() -> ExitCode {
         Command::Up(arguments) => up::run(arguments),
         Command::Down(arguments) => down::run(arguments),
         Command::Image(arguments) => image::run(arguments),
+        Command::Backup(arguments) => backup::backup(arguments),
+        Command::Restore(arguments) => backup::restore(arguments),
         Command::Supervise(arguments) => supervise::run(arguments),
         Command::Hello(arguments) => hello::run(arguments),
     };

@@ -1,24 +1,27 @@
 //! `muster up`.
 
 use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use muster_agent::Agent;
+use muster_etcd::Etcd;
 use muster_placement::usage::Meter;
 use muster_runtime::Mirror;
 use muster_server::Credentials;
 use muster_services::addresses::GATEWAY;
-use muster_store::DataFolder;
+use muster_store::{DataFolder, Embedded};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control_plane::{self, Surroundings};
 use crate::data_dir::DataDir;
+use crate::etcd::EtcdFlags;
 use crate::logging::Logging;
+use crate::manifests::Manifest;
 use crate::node::Nodes;
-use crate::{api, apply, down, manifests};
+use crate::{api, apply, down, manifests, replicated};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -42,8 +45,13 @@ pub struct Arguments {
     /// Manifests to apply at the start
     #[arg(long, value_name = "FILE_OR_FOLDER")]
     apply: Vec<PathBuf>,
+    /// Where other machines reach this server, if not at --listen
+    #[arg(long, value_name = "ADDR")]
+    advertise: Option<SocketAddr>,
     #[command(flatten)]
     logging: Logging,
+    #[command(flatten)]
+    etcd: EtcdFlags,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -57,18 +65,24 @@ async fn serve(arguments: Arguments) -> Result<()> {
     if !arguments.no_node {
         muster_runtime::preflight()?;
     }
+    let etcd = arguments.etcd.client()?;
     let listener = listen(arguments.listen)?;
-    let address = api::reachable(listener.local_addr()?);
+    replicated::check_folder(&arguments.data_dir.path, etcd.is_some())?;
+    match etcd {
+        Some(etcd) => serve_with_others(arguments, listener, manifests, etcd).await,
+        None => serve_alone(arguments, listener, manifests).await,
+    }
+}
 
+async fn serve_alone(arguments: Arguments, listener: TcpListener, manifests: Vec<Manifest>) -> Result<()> {
+    let address = api::reachable(listener.local_addr()?);
     let folder = DataFolder::lock(&arguments.data_dir.path)?;
     let data_path = folder.path().to_owned();
     let credentials = Arc::new(Credentials::open(&data_path, SystemTime::now().into())?);
     let nodes = Arc::new(Nodes::default());
-    let meter = Meter::new(nodes.clone());
-    let simulated = (nodes.simulated.clone(), arguments.simulated_nodes as usize);
-    let surroundings =
-        Surroundings { credentials: credentials.clone(), api_port: address.port(), meter: meter.clone(), simulated };
-    let (cluster, _running) = control_plane::start(folder, surroundings).await?;
+    let surroundings = surroundings(&arguments, &credentials, &nodes, address);
+    let meter = surroundings.meter.clone();
+    let (cluster, _running) = control_plane::start(Embedded::new(folder), surroundings).await?;
     apply::try_out(&cluster, &manifests)?;
 
     let agent = match arguments.no_node {
@@ -81,24 +95,83 @@ async fn serve(arguments: Arguments) -> Result<()> {
         api::serve(&server, for_pods)?;
     }
     api::serve(&server, listener)?;
-    let kubeconfig = data_path.join("kubeconfig");
-    credentials.write_kubeconfig(&kubeconfig, address)?;
-
-    println!(
-        "muster is up at https://{address}. To use kubectl or helm:\n\n    export KUBECONFIG={}\n",
-        kubeconfig.display()
-    );
+    announce(&data_path, &credentials, address)?;
     apply::apply(&cluster, &manifests, agent.as_ref().map(Agent::address)).await?;
     drop(manifests);
 
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let for_down = tokio::select! {
-        _ = interrupt.recv() => false,
-        _ = terminate.recv() => false,
-        () = down::requested(&data_path) => true,
-    };
+    until_ended(&data_path, agent.is_some()).await?;
     server.flush_audit_log();
-    if agent.is_some() && !for_down {
+    Ok(())
+}
+
+async fn serve_with_others(
+    arguments: Arguments,
+    listener: TcpListener,
+    manifests: Vec<Manifest>,
+    etcd: Etcd,
+) -> Result<()> {
+    let (address, own) =
+        (api::reachable(listener.local_addr()?), arguments.advertise.unwrap_or(listener.local_addr()?));
+    ensure!(
+        !own.ip().is_unspecified(),
+        "other servers cannot reach {own}; give this machine's address with --advertise"
+    );
+    // An etcd that does not answer is found out before the data folder is made.
+    etcd.credentials().await?;
+    let folder = DataFolder::lock(&arguments.data_dir.path)?;
+    let credentials = Arc::new(replicated::credentials(&etcd, folder.path()).await?);
+    let surroundings = surroundings(&arguments, &credentials, &Arc::default(), address);
+    let server = replicated::Server {
+        etcd,
+        address: own,
+        listeners: vec![listener],
+        folder: folder.path().into(),
+        surroundings,
+    };
+    announce(folder.path(), &credentials, address)?;
+
+    let (stop, stopped) = tokio::sync::watch::channel(false);
+    let mut running = std::pin::pin!(server.run(manifests, stopped));
+    tokio::select! {
+        failed = &mut running => return failed,
+        ended = until_ended(folder.path(), false) => ended?,
+    }
+    stop.send_replace(true);
+    running.await
+}
+
+fn surroundings(
+    arguments: &Arguments,
+    credentials: &Arc<Credentials>,
+    nodes: &Arc<Nodes>,
+    address: SocketAddr,
+) -> Surroundings {
+    let simulated = (nodes.simulated.clone(), arguments.simulated_nodes as usize);
+    Surroundings {
+        credentials: credentials.clone(),
+        api_port: address.port(),
+        meter: Meter::new(nodes.clone()),
+        simulated,
+    }
+}
+
+fn announce(folder: &Path, credentials: &Credentials, address: SocketAddr) -> Result<()> {
+    let kubeconfig = folder.join("kubeconfig");
+    credentials.write_kubeconfig(&kubeconfig, address)?;
+    let kubeconfig = kubeconfig.display();
+    println!("muster is up at https://{address}. To use kubectl or helm:\n\n    export KUBECONFIG={kubeconfig}\n");
+    Ok(())
+}
+
+/// Waits for a signal, or for `muster down`.
+async fn until_ended(folder: &Path, has_node: bool) -> Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        () = down::requested(folder) => return Ok(()),
+    }
+    if has_node {
         eprintln!("The containers keep running. `muster up` takes them over again, and `muster down` stops them.");
     }
     Ok(())

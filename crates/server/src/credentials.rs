@@ -68,17 +68,43 @@ pub struct Credentials {
 impl Credentials {
     /// Reads the keys in a data folder. The first call makes them, and returns once they are durable.
     pub fn open(folder: &Path, now: Time) -> Result<Self, CredentialsError> {
-        let path = folder.join(FILE_NAME);
-        let failed = |action, cause| CredentialsError::File { action, path: path.clone(), cause };
-        let json = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let json = generate(now).map_err(CredentialsError::Certificate)?;
-                write_private(&path, &json, true).map_err(|cause| failed("write", cause))?;
-                json
+        match Self::read(folder) {
+            Err(CredentialsError::File { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => {
+                let credentials = Self::generate(now)?;
+                credentials.save(folder).map(|()| credentials)
             }
-            read => read.map_err(|cause| failed("read", cause))?,
-        };
+            read => read,
+        }
+    }
+
+    pub fn read(folder: &Path) -> Result<Self, CredentialsError> {
+        let path = folder.join(FILE_NAME);
+        let json =
+            fs::read(&path).map_err(|cause| CredentialsError::File { action: "read", path: path.clone(), cause })?;
         Self::parse(&json).map_err(|cause| CredentialsError::Damaged { path, cause })
+    }
+
+    /// Returns once they are durable.
+    pub fn save(&self, folder: &Path) -> Result<(), CredentialsError> {
+        let path = folder.join(FILE_NAME);
+        write_private(&path, self.to_json().as_bytes(), true).map_err(|cause| CredentialsError::File {
+            action: "write",
+            path,
+            cause,
+        })
+    }
+
+    pub fn generate(now: Time) -> Result<Self, CredentialsError> {
+        generate(now).and_then(|json| Self::parse(&json)).map_err(CredentialsError::Certificate)
+    }
+
+    pub fn from_json(json: &[u8]) -> Result<Self, CredentialsError> {
+        Self::parse(json).map_err(CredentialsError::Certificate)
+    }
+
+    /// With the private keys.
+    pub fn to_json(&self) -> String {
+        format!("{:#}", serde_json::json!(self.stored))
     }
 
     fn parse(json: &[u8]) -> Result<Self, Cause> {

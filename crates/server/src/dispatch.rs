@@ -52,6 +52,7 @@ async fn admit(
     let body = RequestBody::new(&head, body);
     let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
     let query = Query::parse(head.uri.query().unwrap_or_default());
+    server.cluster.confirm_active().await?;
     if let Some(answer) = paths::public(&head, &path, &query) {
         return answer;
     }

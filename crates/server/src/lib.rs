@@ -75,6 +75,8 @@ pub struct Server {
     pods: Option<Arc<dyn PodStreams>>,
     meter: Meter,
     names: Vec<String>,
+    /// The servers that forward their clients here.
+    standbys: Mutex<Vec<IpAddr>>,
     /// By the address that the client connected to, which the certificate names.
     tls: Mutex<HashMap<IpAddr, TlsAcceptor>>,
     connections: Seats<IpAddr>,
@@ -91,6 +93,7 @@ impl Server {
         let Settings { cluster, credentials, names, pods, meter, audit_log } = settings;
         Arc::new(Self {
             names,
+            standbys: Mutex::default(),
             tls: Mutex::default(),
             connections: Seats::new(CONNECTIONS_PER_ADDRESS),
             requests: Seats::new(REQUESTS_PER_USER),

@@ -48,9 +48,16 @@ impl Server {
         if made.len() >= MOST_CERTIFICATES {
             made.clear();
         }
-        let names = self.names.iter().cloned().chain([local.to_string()]);
+        let addresses = self.standbys.lock().clone().into_iter().chain([local]);
+        let names = self.names.iter().cloned().chain(addresses.map(|address| address.to_string()));
         let config = self.credentials.tls(names, self.cluster.now())?;
         Ok(made.entry(local).or_insert(Arc::new(config).into()).clone())
+    }
+
+    /// Names these addresses too in its certificates from now on.
+    pub fn answer_for(&self, standbys: Vec<IpAddr>) {
+        *self.standbys.lock() = standbys;
+        self.tls.lock().clear();
     }
 
     /// Serves the API on a listener until the future is dropped. Any number of them can run at once.

@@ -58,13 +58,15 @@ impl Embedded {
         read(&connection).map_err(|cause| failed(&path, "read", cause))
     }
 
-    /// Fills a store that has never been written to, in one transaction. Returns false for any other.
-    pub fn restore(&mut self, state: &State) -> Result<bool, StoreError> {
-        if self.load()?.revision() > 0 {
-            return Ok(false);
-        }
+    /// Whether nothing has ever been written.
+    pub fn is_unused(&mut self) -> Result<bool, StoreError> {
+        Ok(self.load()?.revision() == 0)
+    }
+
+    /// Fills an unused store, in one transaction.
+    pub fn restore(&mut self, state: &State) -> Result<(), StoreError> {
         let changes: Vec<_> = state.everything().cloned().map(Change::added).collect();
-        self.write(&changes, Some(state.revision())).map(|()| true)
+        self.write(&changes, Some(state.revision()))
     }
 
     fn write(&mut self, changes: &[Change], counter: Option<Revision>) -> Result<(), StoreError> {
