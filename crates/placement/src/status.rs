@@ -65,6 +65,7 @@ impl StatusEdit {
 /// The status of a pod that is about to be deleted through no fault of its own.
 pub fn disrupted(pod: &Object, reason: &str, message: &str, now: Time) -> StatusEdit {
     let mut status = StatusEdit::of(pod);
-    status.set_pod_condition(Condition::new("DisruptionTarget", true, reason, message, now));
+    let condition = Condition::new("DisruptionTarget", true, reason, message, now);
+    status.set_pod_condition(Condition { observed_generation: Some(pod.meta.generation), ..condition });
     status
 }

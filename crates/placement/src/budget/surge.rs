@@ -11,7 +11,7 @@ use muster_model::{Change, Key, Object, Plan, Ref, Resource, Text, Time, World};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Budget, covering};
+use super::{Budget, covering, is_healthy};
 use crate::fit::NodeSpec;
 use crate::resources::Spec;
 use crate::volumes::{Claim, ClaimUse};
@@ -34,8 +34,27 @@ pub(super) fn review(pod: &Ref, world: &World, plan: &mut Plan) {
     let Some(until) = pod.meta.annotations.get(MARK).filter(|_| is_active(pod)) else { return };
     match until.parse::<Time>() {
         Ok(until) if world.now < until && is_wanted(pod, world) => plan.wake_by(until),
-        _ => plan.patch(pod, json!({"metadata": {"annotations": {MARK: null}}})),
+        _ => {
+            plan.patch(pod, json!({"metadata": {"annotations": {MARK: null}}}));
+            stand_in(pod, world).into_iter().for_each(|extra| plan.delete(extra));
+        }
     }
+}
+
+/// The pod to remove when `pod`'s surge is withdrawn. The ReplicaSet's own choice could be `pod`, which nobody evicted.
+fn stand_in<'a>(pod: &Object, world: &World<'a>) -> Option<&'a Ref> {
+    let set = surging_set(pod, world).filter(|_| is_healthy(pod))?;
+    let active = world.state.controlled_by(Resource::Pods, set).filter(|other| is_active(other));
+    let unmarked: Vec<_> = active.filter(|other| !is_marked(other)).collect();
+    let is_spare = unmarked.len() as i64 >= scale_of(set, world.state)?.replicas;
+    let newest =
+        unmarked.into_iter().max_by_key(|other| (!is_healthy(other), other.meta.created, other.node != pod.node));
+    newest.filter(|_| is_spare)
+}
+
+fn surging_set<'a>(pod: &Object, world: &World<'a>) -> Option<&'a Ref> {
+    let is_set = |set: &&Ref| matches!(set.key.resource, Resource::ReplicaSets | Resource::ReplicationControllers);
+    controller_of(pod, world).filter(is_set)
 }
 
 fn is_wanted(pod: &Object, world: &World) -> bool {
@@ -63,8 +82,7 @@ fn may_run_twice(pod: &Object, world: &World) -> bool {
     struct Strategy {
         r#type: Text,
     }
-    let is_set = |set: &&Ref| matches!(set.key.resource, Resource::ReplicaSets | Resource::ReplicationControllers);
-    let Some(set) = controller_of(pod, world).filter(is_set) else { return false };
+    let Some(set) = surging_set(pod, world) else { return false };
     let Some(deployment) = controller_of(set, world).filter(|above| above.key.resource == Resource::Deployments) else {
         return true;
     };

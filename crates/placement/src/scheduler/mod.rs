@@ -198,8 +198,7 @@ impl Scheduler {
         }
         let mut status = StatusEdit::of(&pod);
         let condition = Condition::new("PodScheduled", false, "Unschedulable", refusal.message.clone(), now);
-        let observed_generation = Some(pod.meta.generation).filter(|generation| *generation > 0);
-        status.set_pod_condition(Condition { observed_generation, ..condition });
+        status.set_pod_condition(Condition { observed_generation: Some(pod.meta.generation), ..condition });
         status.set(
             "nominatedNodeName",
             if tenant.nominated.is_empty() { Value::Null } else { tenant.nominated.as_str().into() },
