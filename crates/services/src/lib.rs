@@ -8,6 +8,7 @@ mod names;
 mod policy;
 mod routes;
 mod selection;
+pub mod split;
 mod table;
 mod views;
 
