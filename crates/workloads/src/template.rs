@@ -86,3 +86,21 @@ pub fn derived_name(base: &str, suffix: &str) -> String {
 pub fn shortened(name: &str, length: usize) -> &str {
     name[..name.floor_char_boundary(length)].trim_end_matches('.')
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn suffix(metadata: &str) -> String {
+        let template = format!(r#"{{"metadata":{metadata},"spec":{{"containers":[{{"image":"a","name":"a"}}]}}}}"#);
+        serde_json::from_str::<Digest>(&template).unwrap().suffix(0)
+    }
+
+    /// Stored names end in this, so it must not change between releases.
+    #[test]
+    fn the_hash_is_fixed_and_ignores_its_own_label() {
+        assert_eq!(suffix(r#"{"labels":{"app":"web"}}"#), "zcwpjdln9b");
+        assert_eq!(suffix(r#"{"annotations":{},"labels":{"app":"web","pod-template-hash":"x"}}"#), "zcwpjdln9b");
+        assert_ne!(suffix(r#"{"annotations":{"app":"web"}}"#), "zcwpjdln9b");
+    }
+}

@@ -134,3 +134,56 @@ fn share(ceiling: i64, sets: &[Set], mut active: Vec<usize>, sizes: &mut [i64]) 
         left -= change;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn percent(amount: u32) -> IntOrString {
+        IntOrString::String(format!("{amount}%").into())
+    }
+
+    fn set(size: i64, available: i64, sized_under: i64) -> Set {
+        Set { size, pods: size, available, occupied: size > 0, sized_under }
+    }
+
+    #[test]
+    fn the_worked_cases_hold() {
+        let budget = Budget::rolling(6, &percent(25), &percent(25));
+        assert_eq!((budget.ceiling(), budget.floor()), (8, 5));
+        assert_eq!(Budget::rolling(3, &percent(0), &percent(10)).floor(), 2);
+        let budget = Budget { replicas: 10, surge: 3, unavailable: 2 };
+        assert_eq!(roll(budget, &[set(8, 5, 13), set(5, 2, 13)]), [6, 5]);
+        assert_eq!(
+            rescale(Budget { replicas: 18, surge: 2, unavailable: 2 }, &[set(6, 6, 10), set(4, 0, 10)]),
+            [12, 8]
+        );
+    }
+
+    #[test]
+    fn a_rollout_from_any_state_keeps_its_budget_and_ends() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for _ in 0..3000 {
+            let budget = Budget::rolling(rng.i64(0..40), &percent(rng.u32(..120)), &percent(rng.u32(..=100)));
+            let draw = |rng: &mut fastrand::Rng| {
+                let size = rng.i64(0..20);
+                set(size, rng.i64(0..=size), rng.i64(0..40))
+            };
+            let mut sets: Vec<Set> = (0..rng.usize(1..5)).map(|_| draw(&mut rng)).collect();
+            let rescaled = rescale(budget, &sets);
+            assert!(rescaled.iter().all(|size| *size >= 0), "{budget:?} {sets:?}");
+            assert!((budget.replicas..=budget.ceiling()).contains(&rescaled.iter().sum()), "{budget:?} {sets:?}");
+
+            let total = |sets: &[Set], count: fn(&Set) -> i64| sets.iter().map(count).sum::<i64>();
+            for _ in 0..200 {
+                let resized = |(old, size): (&Set, i64)| set(size, old.available.min(size), 0);
+                let next: Vec<Set> = sets.iter().zip(roll(budget, &sets)).map(resized).collect();
+                assert!(total(&next, |set| set.size) <= budget.ceiling().max(total(&sets, |set| set.size)));
+                assert!(total(&next, |set| set.available) >= budget.floor().min(total(&sets, |set| set.available)));
+                sets = next;
+                sets.last_mut().into_iter().for_each(|new| new.available = new.size.min(new.available + rng.i64(0..3)));
+            }
+            assert_eq!((sets[sets.len() - 1].size, total(&sets, |set| set.size)), (budget.replicas, budget.replicas));
+        }
+    }
+}

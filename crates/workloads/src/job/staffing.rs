@@ -4,14 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use muster_model::pod::{self, Health};
-use muster_model::{Plan, Ref, Time, World};
+use muster_model::{Plan, Ref, Text, Time, World};
 use serde_json::{Value, json};
 
 use super::account::Account;
 use super::policy::Action;
 use super::roster::retry_time;
 use super::untrack;
-use super::view::{INDEX, INDEX_FAILURES, INDEX_IGNORED_FAILURES, TRACKING, counter, finish_time, is_stopping};
+use super::view::{
+    INDEX, INDEX_FAILURES, INDEX_IGNORED_FAILURES, TRACKING, counter, finish_time, is_stopping, is_tracked,
+};
 use crate::pods::{self, Maker};
 use crate::template;
 
@@ -26,6 +28,9 @@ impl<'a> Account<'a> {
             }
             pods::delete(self.job, pod, plan);
         }
+        if unwanted.is_empty() {
+            self.track_adopted(plan);
+        }
         let stopping = if self.spec.waits_for_pods_to_stop() { self.status.terminating } else { 0 };
         let missing = self.wanted() - self.status.active - stopping;
         if missing <= 0 || !unwanted.is_empty() {
@@ -34,6 +39,13 @@ impl<'a> Account<'a> {
         match retry_at.filter(|time| *time > world.now && self.spec.backoff_limit_per_index.is_none()) {
             Some(time) => plan.wake_by(time),
             None => self.start(Plan::BATCH.min(missing as usize), world, plan),
+        }
+    }
+
+    fn track_adopted(&self, plan: &mut Plan) {
+        for pod in self.pods.iter().filter(|pod| pod::is_active(pod) && !is_tracked(pod)).take(Plan::BATCH) {
+            let finalizers: Vec<&str> = pod.meta.finalizers.iter().map(Text::as_str).chain([TRACKING]).collect();
+            plan.patch(pod, json!({"metadata": {"finalizers": finalizers}}));
         }
     }
 
