@@ -31,8 +31,12 @@ impl Recorder {
         let identity = stable_hash((source, &about.meta.uid, &event.field_path, event.reason, &event.message));
         let stem = &about.name()[..about.name().floor_char_boundary(MAX_NAME_BYTES)];
         let namespace = if about.namespace().is_empty() { "default" } else { about.namespace() };
-        let key = Key::new(Resource::Events, namespace, format!("{stem}.{identity:016x}"));
-        if let Some(first) = state.get(&key) {
+        // kubectl shows the events of one second in the order of their names, so the revision comes first.
+        let (start, end) = (format!("{stem}."), format!("{:08x}", identity as u32));
+        let key = Key::new(Resource::Events, namespace, format!("{start}{:08x}{end}", state.revision() as u32));
+        let earlier = state.starting_at(key.sibling(Resource::Events, &start));
+        let mut earlier = earlier.take_while(|own| own.namespace() == namespace && own.name().starts_with(&start));
+        if let Some(first) = earlier.find(|own| own.name().len() == key.name.len() && own.name().ends_with(&end)) {
             let mut repeated = first.to_value();
             repeated["count"] = repeated["count"].as_i64().unwrap_or(1).saturating_add(1).min(i32::MAX.into()).into();
             repeated["lastTimestamp"] = json!(now);
