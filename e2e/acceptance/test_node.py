@@ -4,7 +4,7 @@ import os
 import socket
 
 import pytest
-from harness import NODE_IP, consistently, eventually, fetch, is_ready, muster_only
+from harness import NODE_IP, ON_REFERENCE, consistently, eventually, fetch, is_ready, muster_only
 from test_pods import ECHO_NAME, IDLE, app, claim, ended, output_of, pod, reasons, row, sh, shell, soon, start, status
 
 
@@ -64,7 +64,8 @@ def test_host_name_subdomain_and_aliases(k):
     names = {"hostname": "h", "subdomain": "d", "hostAliases": [{"ip": "192.0.2.1", "hostnames": ["alias"]}]}
     lines = output_of(k, pod(shell("hostname; cat /etc/hostname; tail -n 9 /etc/hosts"), **names))
     assert lines[:2] == ["h", "h"] and lines[-1].split() == ["192.0.2.1", "alias"]
-    assert [f"h.d.{k.namespace}.svc.cluster.local", "h"] in [line.split()[1:] for line in lines]
+    domain = "" if ON_REFERENCE else "cluster.local"  # the reference here has no cluster DNS
+    assert [f"h.d.{k.namespace}.svc.{domain}", "h"] in [line.split()[1:] for line in lines]
 
 
 def test_a_pod_on_the_hosts_network_has_its_address_and_holds_its_port(k):

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import images
 import pytest
 from harness import NODE_IP, Kubectl, consistently, eventually, expose, fetch, is_ready, muster, muster_only, workload
 from test_pods import IDLE, Diary, app, claim, ended, hook, notes_sigterm, pod, sh, shell, start, status
@@ -171,6 +173,47 @@ def test_nothing_is_left_of_pods_that_came_and_went_between_kills(up):
     eventually(lambda: not k.items("pods"), 60)
     assert_footprint_returns_to(before)
     eventually(lambda: not [*up.folder.glob("runtime/pods/*"), *up.folder.glob("runtime/memory/*")])
+
+
+POSTGRES = Path("/usr/lib/postgresql/15")
+
+
+def import_postgres(up, home):
+    programs = [POSTGRES / "bin" / name for name in ("postgres", "initdb", "psql", "pg_isready")]
+    programs += [POSTGRES / "lib" / name for name in ("plpgsql.so", "dict_snowball.so")]
+    libraries = re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *programs], text=True))
+    shared = [path for path in Path("/usr/share/postgresql/15").rglob("*") if path.is_file() and "man" not in path.parts]
+    files = {str(path)[1:]: Path(path).read_bytes() for path in {*programs, *libraries, *shared}}
+    layers = [images.busybox_layer(), images.layer(files, dirs=("usr/share/zoneinfo",))]
+    images.publish(home, "lab/postgres:15", layers, ["postgres"], Env=[f"PATH={POSTGRES}/bin:/bin"], User="nobody", StopSignal="SIGINT")
+    done = muster("image", "import", "--data-dir", str(up.folder), str(home / "archives/lab-postgres-15.tar"))
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.skipif(not POSTGRES.exists(), reason="needs Debian's postgresql-15 package")
+def test_postgresql_keeps_its_rows_through_an_update_a_kill_and_down(up, tmp_path):
+    up.start()
+    import_postgres(up, tmp_path)
+    script = """[ -e $PGDATA/PG_VERSION ] || { initdb -U app && echo 'host all all all trust' >>$PGDATA/pg_hba.conf; }
+                chmod 700 $PGDATA; exec postgres -h '*' -k /tmp"""
+    server = {"command": ["sh", "-c", script], "env": [{"name": "PGDATA", "value": "/data/pg"}],
+              "readinessProbe": {"exec": {"command": ["pg_isready", "-h", "localhost", "-U", "app"]}, "timeoutSeconds": 10},
+              "volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+    disk = {"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}
+    k("create", "service", "clusterip", "db", "--clusterip=None")
+    k.apply(workload("StatefulSet", "db", "lab/postgres:15", container=server, serviceName="db", volumeClaimTemplates=[disk]))
+    start(k, pod(shell(IDLE, image="lab/postgres:15")))
+    k.rolled_out("statefulset/db")
+
+    def query(statement):
+        return sh(k, f"PGCONNECT_TIMEOUT=3 psql -h db-0.db -U app postgres -Atc '{statement}'")
+
+    eventually(lambda: query("create table numbers as select generate_series(1, 100) n"))
+    for disturb in (lambda: k("rollout", "restart", "statefulset/db"), lambda: (up.kill(), up.start()), lambda: (up.down(), up.start())):
+        disturb()
+        k.rolled_out("statefulset/db")
+        eventually(lambda: query("select sum(n) from numbers") == "5050", 60)
+    assert "database system is shut down" in k("logs", "db-0", "--previous")
 
 
 def conditions():

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use muster_model::{Quantity, Text, Time};
 use muster_node::eviction::{Scarce, Supply};
+use muster_node::heartbeat;
 use muster_placement::resources::Amounts;
 use muster_placement::usage::Reading;
 use serde_json::{Value, json};
@@ -50,7 +51,7 @@ impl Machine {
             "containerRuntimeVersion": concat!("muster://", env!("CARGO_PKG_VERSION")),
             "kernelVersion": system.release().to_string_lossy(),
             "kubeProxyVersion": "",
-            "kubeletVersion": "v1.34.3+muster",
+            "kubeletVersion": heartbeat::VERSION,
             "machineID": text("/etc/machine-id"),
             "operatingSystem": "linux",
             "osImage": system_name.unwrap_or("Linux").trim_matches('"'),

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 pub const PERIOD: Duration = Duration::from_secs(10);
-pub const LEASE_NAMESPACE: &str = "kube-node-lease";
+/// What a Node gives as its `kubeletVersion`.
+pub const VERSION: &str = "v1.34.3+muster";
+const LEASE_NAMESPACE: &str = "kube-node-lease";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pressure {

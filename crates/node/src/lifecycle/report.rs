@@ -152,6 +152,8 @@ impl Lifecycle {
             let list = if spec.is_init() { 0 } else { 1 + usize::from(spec.role == Role::Ephemeral) };
             lists[list].push(self.container_status(container, spec, mounts.next().unwrap_or_default()));
         }
+        // Kubernetes lists init containers in their order, and the others by name.
+        lists[1..].iter_mut().for_each(|list| list.sort_by(|one, other| one.name.cmp(&other.name)));
         [status.init_container_statuses, status.container_statuses, status.ephemeral_container_statuses] = lists;
         status
     }

@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 pub use self::conduct::{Conduct, Launch};
 use self::controller::SimulatedNodes;
 use self::machine::SimulatedPod;
+use crate::heartbeat;
 
 pub const LABEL: &str = "muster.dev/simulated";
 
@@ -112,6 +113,7 @@ pub fn node(name: &str, zone: &str) -> Value {
         "status": {
             "capacity": size,
             "allocatable": size,
+            "nodeInfo": {"architecture": "amd64", "operatingSystem": "linux", "kubeletVersion": heartbeat::VERSION},
             "addresses": [
                 {"type": "InternalIP", "address": machine::node_address(name)},
                 {"type": "Hostname", "address": name},
