@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use crate::columns::PrinterColumn;
 use crate::json::{Edit, Read};
 use crate::kind::{Kind, ScalePaths, Subresource};
-use crate::pending::Pending;
 use crate::row::{NAMESPACED, Row};
 
 static CUSTOM: Row = Row { generations: true, unconditional_update: false, ..NAMESPACED };

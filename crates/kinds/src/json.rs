@@ -121,8 +121,8 @@ impl Edit for Value {
 
     fn set(&mut self, key: &str, value: impl Into<Value>) {
         match (self, value.into()) {
-            (Value::Object(map), Value::Null) => drop(map.remove(key)),
-            (Value::Object(map), value) => drop(map.insert(key.to_owned(), value)),
+            (Value::Object(map), Value::Null) => _ = map.remove(key),
+            (Value::Object(map), value) => _ = map.insert(key.to_owned(), value),
             _ => {}
         }
     }

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use crate::columns::{self, Column};
 use crate::custom::Custom;
 use crate::json::{Edit, Read};
-use crate::pending::Pending;
 use crate::row::Row;
 use crate::{prepare, validate, warnings};
 

@@ -162,3 +162,30 @@ pub fn domain_prefixed(text: &str) -> Option<&'static str> {
     let fits = |(host, path): (&str, &str)| subdomain(host).is_none() && only(path, b"/-._~%!$&'()*+,;=:");
     unless(text.split_once('/').is_some_and(fits), "must be a domain-prefixed path (such as \"acme.io/foo\")")
 }
+
+/// A subdomain, perhaps with a hyphen at its end.
+pub fn subdomain_prefix(text: &str) -> Option<&'static str> {
+    subdomain(text.strip_suffix('-').unwrap_or(text))
+}
+
+/// A subdomain of at least `parts` labels.
+pub fn domain(text: &str, parts: usize) -> Option<&'static str> {
+    subdomain(text)
+        .or(unless(text.split('.').count() >= parts, "should be a domain with more segments separated by dots"))
+}
+
+pub fn host_name(text: &str) -> Option<&'static str> {
+    unless(ip(text).is_some(), "must be a DNS name, not an IP address").or(subdomain(text))
+}
+
+pub fn kind_name(text: &str) -> Option<&'static str> {
+    strict_label(&text.to_lowercase())
+}
+
+pub fn driver_name(text: &str) -> Option<&'static str> {
+    unless(text.len() <= 63, "must be no more than 63 characters").or(subdomain(&text.to_lowercase()))
+}
+
+pub fn absolute_path(text: &str) -> Option<&'static str> {
+    unless(text.starts_with('/'), "must be an absolute path")
+}

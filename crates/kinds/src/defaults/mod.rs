@@ -74,7 +74,7 @@ pub fn service(service: &mut Value) {
     spec.fill("type", "ClusterIP");
     spec.fill("sessionAffinity", "None");
     match spec["sessionAffinity"].text() {
-        "None" => drop(spec.remove("sessionAffinityConfig")),
+        "None" => _ = spec.remove("sessionAffinityConfig"),
         "ClientIP" => spec.child("sessionAffinityConfig.clientIP").fill("timeoutSeconds", 10_800),
         _ => {}
     }

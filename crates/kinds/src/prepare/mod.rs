@@ -13,7 +13,7 @@ use crate::json::{Edit, Read, same, same_except};
 pub fn object(kind: &Kind, new: &mut Value, old: Option<&Value>, subresource: &str) {
     let has_status = kind.has_subresource("status");
     match old {
-        None if has_status && kind.is_custom() => drop(new.remove("status")),
+        None if has_status && kind.is_custom() => _ = new.remove("status"),
         None if has_status && !kind.row.first_status.is_empty() => {
             new.set("status", serde_json::from_str::<Value>(kind.row.first_status).unwrap_or_default());
         }
@@ -85,7 +85,7 @@ pub fn deployment(new: &mut Value, old: Option<&Value>, subresource: &str) {
 
 pub fn stateful_set(new: &mut Value, old: Option<&Value>, subresource: &str) {
     workload(new, old, subresource);
-    new.visit("spec.updateStrategy.rollingUpdate", |rolling| drop(rolling.remove("maxUnavailable")));
+    new.visit("spec.updateStrategy.rollingUpdate", |rolling| _ = rolling.remove("maxUnavailable"));
 }
 
 pub fn daemon_set(new: &mut Value, old: Option<&Value>, subresource: &str) {
@@ -120,7 +120,7 @@ pub fn job(new: &mut Value, old: Option<&Value>, subresource: &str) {
 
 pub fn autoscaler(new: &mut Value, _: Option<&Value>, _: &str) {
     for direction in ["spec.behavior.scaleUp", "spec.behavior.scaleDown"] {
-        new.visit(direction, |rules| drop(rules.remove("tolerance")));
+        new.visit(direction, |rules| _ = rules.remove("tolerance"));
     }
 }
 
@@ -165,7 +165,7 @@ pub fn persistent_volume(new: &mut Value, old: Option<&Value>, _: &str) {
 }
 
 pub fn endpoint_slice(new: &mut Value, old: Option<&Value>, _: &str) {
-    new.visit("endpoints", |endpoint| drop(endpoint.remove("deprecatedTopology")));
+    new.visit("endpoints", |endpoint| _ = endpoint.remove("deprecatedTopology"));
     if let Some(old) = old.filter(|old| !same(new.at("metadata.labels"), old.at("metadata.labels"))) {
         next_generation(new, old);
     }

@@ -112,8 +112,8 @@ pub fn drop_disabled_fields(spec: &mut Value) {
     for list in CONTAINER_LISTS {
         spec.visit(list, |container| {
             container.remove("restartPolicyRules");
-            container.visit("lifecycle", |lifecycle| drop(lifecycle.remove("stopSignal")));
-            container.visit("env.valueFrom", |source| drop(source.remove("fileKeyRef")));
+            container.visit("lifecycle", |lifecycle| _ = lifecycle.remove("stopSignal"));
+            container.visit("env.valueFrom", |source| _ = source.remove("fileKeyRef"));
         });
     }
     spec.visit("volumes", |volume| {

@@ -98,6 +98,6 @@ fn drop_what_the_type_lost(spec: &mut Value, old: &Value) {
     drop_unchanged(is_balanced, &["allocateLoadBalancerNodePorts", "loadBalancerClass"]);
     drop_unchanged(is_reachable_from_outside, &["externalTrafficPolicy"]);
     if has_node_ports(old) && !has_node_ports(spec) && node_ports(spec).is_subset(&node_ports(old)) {
-        spec.visit("ports", |port| drop(port.remove("nodePort")));
+        spec.visit("ports", |port| _ = port.remove("nodePort"));
     }
 }

@@ -1,0 +1,201 @@
+//! The kinds under `/api`.
+
+use super::*;
+
+pub static ROWS: &[Row] = &[
+    Row { names: ["v1", "Binding", "bindings"], namespaced: true, ..REVIEW },
+    Row {
+        names: ["v1", "ConfigMap", "configmaps"],
+        short_names: &["cm"],
+        columns: columns::cluster::CONFIG_MAP,
+        validate: validate::cluster::config_map,
+        ..NAMESPACED
+    },
+    Row {
+        names: ["v1", "Endpoints", "endpoints"],
+        short_names: &["ep"],
+        create_on_update: true,
+        defaults: defaults::endpoints,
+        columns: columns::network::ENDPOINTS,
+        validate: validate::service::endpoints,
+        ..NAMESPACED
+    },
+    Row {
+        names: ["v1", "Event", "events"],
+        name: syntax::path_segment,
+        fields: &[
+            "involvedObject.kind",
+            "involvedObject.namespace",
+            "involvedObject.name",
+            "involvedObject.uid",
+            "involvedObject.apiVersion",
+            "involvedObject.resourceVersion",
+            "involvedObject.fieldPath",
+            "reason",
+            "reportingComponent",
+            "source=source.component,reportingComponent",
+            "type",
+        ],
+        validate: validate::cluster::event,
+        ..EVENT
+    },
+    Row {
+        names: ["v1", "LimitRange", "limitranges"],
+        short_names: &["limits"],
+        create_on_update: true,
+        defaults: defaults::limit_range,
+        validate: validate::cluster::limit_range,
+        ..NAMESPACED
+    },
+    Row {
+        names: ["v1", "Namespace", "namespaces"],
+        short_names: &["ns"],
+        verbs: &["create", "delete", "get", "list", "patch", "update", "watch"],
+        subresources: &[Subresource { verbs: &["update"], ..Subresource::part("finalize") }, Subresource::STATUS],
+        delete_returns_object: true,
+        first_status: r#"{"phase":"Active"}"#,
+        name: syntax::label,
+        defaults: defaults::namespace,
+        prepare: prepare::namespace,
+        columns: columns::cluster::NAMESPACE,
+        fields: &["status.phase"],
+        validate: validate::cluster::namespace,
+        validate_status: validate::cluster::namespace_status,
+        ..CLUSTER_WIDE
+    },
+    Row {
+        names: ["v1", "Node", "nodes"],
+        short_names: &["no"],
+        subresources: STATUS,
+        first_status: "",
+        defaults: defaults::node,
+        columns: columns::cluster::NODE,
+        fields: &["spec.unschedulable|false"],
+        validate: validate::cluster::node,
+        validate_status: validate::cluster::node_status,
+        ..CLUSTER_WIDE
+    },
+    Row {
+        names: ["v1", "PersistentVolumeClaim", "persistentvolumeclaims"],
+        short_names: &["pvc"],
+        subresources: STATUS,
+        delete_returns_object: true,
+        first_status: r#"{"phase":"Pending"}"#,
+        defaults: defaults::claim,
+        prepare: prepare::claim,
+        columns: columns::storage::CLAIM,
+        validate: validate::storage::claim,
+        validate_status: validate::storage::claim_status,
+        ..NAMESPACED
+    },
+    Row {
+        names: ["v1", "PersistentVolume", "persistentvolumes"],
+        short_names: &["pv"],
+        subresources: STATUS,
+        unconditional_update: true,
+        first_status: r#"{"phase":"Pending"}"#,
+        defaults: defaults::persistent_volume,
+        prepare: prepare::persistent_volume,
+        columns: columns::storage::VOLUME,
+        validate: validate::storage::persistent_volume,
+        ..STORAGE
+    },
+    Row {
+        names: ["v1", "Pod", "pods"],
+        short_names: &["po"],
+        subresources: &[
+            stream("attach", "PodAttachOptions"),
+            action("binding", "v1", "Binding"),
+            Subresource::part("ephemeralcontainers"),
+            action("eviction", "policy/v1", "Eviction"),
+            stream("exec", "PodExecOptions"),
+            Subresource { verbs: &["get"], ..Subresource::part("log") },
+            stream("portforward", "PodPortForwardOptions"),
+            proxy("PodProxyOptions"),
+            Subresource::part("resize"),
+            Subresource::STATUS,
+        ],
+        delete_returns_object: true,
+        defaults: defaults::pod,
+        prepare: prepare::pod,
+        columns: columns::pod::POD,
+        fields: &[
+            "spec.restartPolicy",
+            "spec.schedulerName",
+            "spec.serviceAccountName",
+            "spec.hostNetwork|false",
+            "status.podIP",
+            "status.nominatedNodeName",
+        ],
+        validate: validate::pod::pod,
+        validate_status: validate::pod::status,
+        ..WORKLOAD
+    },
+    Row {
+        names: ["v1", "PodTemplate", "podtemplates"],
+        delete_returns_object: true,
+        generations: true,
+        defaults: defaults::pod_template,
+        prepare: prepare::pod_template,
+        columns: columns::workloads::POD_TEMPLATE,
+        validate: validate::pod::pod_template,
+        ..NAMESPACED
+    },
+    Row {
+        names: ["v1", "ReplicationController", "replicationcontrollers"],
+        short_names: &["rc"],
+        subresources: SCALABLE,
+        first_status: r#"{"replicas":0}"#,
+        defaults: defaults::replication_controller,
+        columns: columns::workloads::REPLICA_SET,
+        fields: &["status.replicas|0"],
+        validate: validate::workloads::replication_controller,
+        validate_status: validate::workloads::replica_counts,
+        ..WORKLOAD
+    },
+    Row {
+        names: ["v1", "ResourceQuota", "resourcequotas"],
+        short_names: &["quota"],
+        subresources: STATUS,
+        delete_returns_object: true,
+        defaults: defaults::resource_quota,
+        columns: columns::cluster::QUOTA,
+        validate: validate::cluster::quota,
+        validate_status: validate::cluster::quota_status,
+        ..NAMESPACED
+    },
+    Row {
+        names: ["v1", "Secret", "secrets"],
+        defaults: defaults::secret,
+        columns: columns::cluster::SECRET,
+        fields: &["type"],
+        validate: validate::cluster::secret,
+        ..NAMESPACED
+    },
+    Row {
+        names: ["v1", "ServiceAccount", "serviceaccounts"],
+        short_names: &["sa"],
+        subresources: &[action("token", "authentication.k8s.io/v1", "TokenRequest")],
+        delete_returns_object: true,
+        prepare: prepare::service_account,
+        columns: columns::cluster::SERVICE_ACCOUNT,
+        ..NAMESPACED
+    },
+    Row {
+        names: ["v1", "Service", "services"],
+        short_names: &["svc"],
+        categories: &["all"],
+        subresources: &[proxy("ServiceProxyOptions"), Subresource::STATUS],
+        create_on_update: true,
+        delete_returns_object: true,
+        first_status: r#"{"loadBalancer":{}}"#,
+        name: syntax::strict_label,
+        defaults: defaults::service,
+        prepare: prepare::service,
+        columns: columns::network::SERVICE,
+        fields: &["spec.clusterIP", "spec.type"],
+        validate: validate::service::service,
+        validate_status: validate::service::balancer_status,
+        ..NAMESPACED
+    },
+];
