@@ -23,6 +23,7 @@ pub enum Action {
     Pause,
     ChangeStrategy,
     ChangeConfig,
+    ToggleOption,
     DeleteWorkload,
     DeletePod,
     ForceDeletePod,
@@ -35,7 +36,7 @@ pub enum Action {
 
 impl Action {
     /// Each action, its weight in a run that has it, and the percentage of runs that do.
-    pub const WEIGHTS: [(Self, usize, u32); 15] = [
+    pub const WEIGHTS: [(Self, usize, u32); 16] = [
         (Self::Release, 3, 100),
         (Self::ReleaseBroken, 2, 60),
         (Self::Undo, 2, 50),
@@ -43,6 +44,7 @@ impl Action {
         (Self::Pause, 2, 30),
         (Self::ChangeStrategy, 2, 40),
         (Self::ChangeConfig, 1, 50),
+        (Self::ToggleOption, 1, 25),
         (Self::DeleteWorkload, 1, 25),
         (Self::DeletePod, 2, 60),
         (Self::ForceDeletePod, 1, 25),
@@ -156,6 +158,12 @@ impl User<'_> {
     fn steer_rollout(&mut self, action: Action, object: &Ref) -> Verdict {
         let (key, spec) = (&object.key, seen::spec(object));
         let change = match (action, &key.resource) {
+            (Action::ToggleOption, _) => {
+                let (option, value) =
+                    pick(self.rng, &[("muster.dev/config", "versioned"), ("muster.dev/rollback", "auto")]);
+                let value = object.meta.annotations.get(option).is_none().then_some(value);
+                return self.stage.patch(key, json!({"metadata": {"annotations": {option: value}}}));
+            }
             (Action::Undo, _) => return self.undo(object),
             (Action::ReleaseBroken, _) => return self.stage.set_image(key, pick(self.rng, &BAD_IMAGES)),
             (Action::Scale, Resource::Deployments | Resource::StatefulSets) => {

@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use self::pins::{Pins, Source};
+use crate::ownership::controller_key;
 use crate::pods;
 use crate::template::Digest;
 
@@ -55,6 +56,8 @@ impl Versioning {
                 false => self.asking.remove(change.key()),
             };
         } else if matches!(change.resource(), Resource::ConfigMaps | Resource::Secrets) {
+            // The owner of a copy may have stopped asking, and still be clearing up.
+            wake.extend(controller_key(&self.resource, &change.object));
             let from_namespace = self.asking.range(change.key().sibling(self.resource.clone(), "")..);
             wake.extend(from_namespace.take_while(|key| key.namespace == change.key().namespace).cloned());
         }

@@ -109,6 +109,11 @@ mod tests {
         assert_eq!(utc("@every 1h30m"), "01-01T01:30:00Z 01-01T03:00:00Z");
         assert_eq!(utc("@midnight"), "01-02T00:00:00Z 01-03T00:00:00Z");
         assert_eq!(utc("0 0 3 * fri"), "01-03T00:00:00Z 01-04T00:00:00Z");
+        assert_eq!(utc("0 0 */10 * FRI"), "01-04T00:00:00Z 01-11T00:00:00Z");
+        assert_eq!(utc("0 0 */1 * fri"), "01-04T00:00:00Z 01-11T00:00:00Z");
+        assert_eq!(utc("*/90 * * * sun-sat"), "01-01T01:00:00Z 01-01T02:00:00Z");
+        assert_eq!(utc("0 0 1 feb/3 ?"), "02-01T00:00:00Z 05-01T00:00:00Z");
+        assert_eq!(utc("0 0 * * 5/2"), "01-04T00:00:00Z 01-11T00:00:00Z");
         assert_eq!(utc("0 0 30 2 *"), "");
     }
 

@@ -111,9 +111,11 @@ impl Controller for StatefulSets {
                 let freed = split_name(&key.name).filter(|_| after.is_none());
                 wake.extend(freed.map(|(set, _)| key.sibling(Resource::StatefulSets, set)));
             }
-            (Resource::PersistentVolumeClaims, None) => {
+            (Resource::PersistentVolumeClaims, _) => {
+                // `data-my-db-0` may belong to `my-db` or to `db`.
+                let stem = split_name(&key.name).map_or("", |(stem, _)| stem);
                 wake.extend(
-                    world.state.in_namespace(Resource::StatefulSets, &key.namespace).map(|set| set.key.clone()),
+                    stem.match_indices('-').map(|(dash, _)| key.sibling(Resource::StatefulSets, &stem[dash + 1..])),
                 );
             }
             _ => {}
