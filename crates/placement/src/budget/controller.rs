@@ -93,8 +93,8 @@ fn report(budget: &Ref, world: &World, plan: &mut Plan) {
         let message = format!("Failed to calculate the number of expected pods: {why}");
         plan.warning(budget, "CalculateExpectedPodCountFailed", message);
     } else if found.has_unmanaged {
-        let message = "Some selected pods have no controller, so the expected count leaves them out. To cover them, set \
-                       spec.minAvailable to a number.";
+        let message = "Some selected pods have no controller, so the expected count leaves them out. To cover them, \
+                       set spec.minAvailable to a number.";
         plan.warning(budget, "UnmanagedPods", message);
     } else if found.selected == 0 {
         plan.normal(budget, "NoPods", "No matching pods found");

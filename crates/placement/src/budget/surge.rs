@@ -14,7 +14,7 @@ use serde_json::json;
 use super::{Budget, covering, is_healthy};
 use crate::fit::NodeSpec;
 use crate::resources::Spec;
-use crate::volumes::{Claim, ClaimUse};
+use crate::volumes::{Claim, ClaimUse, local};
 use crate::workload::{controller_of, scale_of};
 
 const MARK: &str = "muster.dev/surge-until";
@@ -96,7 +96,7 @@ fn has_single_node_volume(pod: &Object, world: &World) -> bool {
     let is_shared = |claim: &Ref| Claim::of(claim).spec.access_modes.iter().any(|mode| mode.ends_with("Many"));
     let is_local = |claim: &Ref| {
         let volume = world.state.find(Resource::PersistentVolumes, "", &Claim::of(claim).spec.volume_name);
-        volume.is_some_and(|volume| volume.meta.annotations.get(crate::volumes::local::NODE).is_some())
+        volume.is_some_and(|volume| local::has_made(volume))
     };
     let mut claims = ClaimUse::all_of(pod).into_iter().filter(|used| !used.ephemeral);
     claims.any(|used| world.state.get(&used.key(pod)).is_none_or(|claim| !is_shared(claim) || is_local(claim)))

@@ -47,7 +47,8 @@ impl Reason {
             Self::Ports => "didn't have free ports for the requested pod ports",
             Self::Resources => "had too little room",
             Self::ClaimInUse => {
-                "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
+                "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by \
+                 another pod"
             }
             Self::ClaimElsewhere => "couldn't use a ReadWriteOnce volume that is in use on another node",
             Self::VolumeAffinity => "didn't match PersistentVolume's node affinity",

@@ -86,9 +86,8 @@ impl Controller for Scheduler {
         }
         // A write changes what the next pod would see, so it ends the plan.
         let mut plan = Plan::default();
-        while plan.steps.is_empty()
-            && let Some(tenant) = self.queue.pop()
-        {
+        for _ in 0..Plan::BATCH {
+            let Some(tenant) = plan.steps.is_empty().then(|| self.queue.pop()).flatten() else { break };
             self.planned = Some(tenant.pod.key.clone());
             match self.attempt(&tenant, world) {
                 Verdict::Fits(slot, storage) => self.accept(tenant, slot, &storage, &mut plan),

@@ -59,7 +59,8 @@ impl Storage {
             }
             let Claim { spec, status } = Claim::of(claim);
             if status.phase == "Bound" || status.phase == "Lost" {
-                let volume = state.find(Resource::PersistentVolumes, "", &spec.volume_name).ok_or_else(|| {
+                let volume = state.find(Resource::PersistentVolumes, "", &spec.volume_name);
+                let volume = volume.filter(|volume| Volume::of(volume).is_reserved_for(claim)).ok_or_else(|| {
                     format!(
                         "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {:?}",
                         spec.volume_name

@@ -143,6 +143,10 @@ fn bind(claim: &Ref, volume: &Ref, now: Time, plan: &mut Plan) {
     if asked.status.phase != "Bound" {
         status.set("phase", "Bound");
         status.set("capacity", json!(offered.capacity));
+    } else if local::has_made(volume) && asked.size() > Volume::of(volume).size() {
+        // A folder has no size, so only the numbers grow.
+        plan.patch(volume, json!({"spec": {"capacity": {"storage": asked.size()}}}));
+        status.set("capacity", json!({"storage": asked.size()}));
     }
     status.write(claim, plan);
 }

@@ -12,7 +12,7 @@ pub const PROVISIONER: &str = "muster.dev/local";
 /// On a Node: where it keeps the folders.
 pub const VOLUMES_PATH: &str = "muster.dev/volumes-path";
 /// On a volume: the node that has its folder.
-pub const NODE: &str = "muster.dev/node";
+const NODE: &str = "muster.dev/node";
 pub const FOLDER_FINALIZER: &str = "muster.dev/local-folder";
 /// On the class, while it leaves the default to another.
 const STANDING_BY: &str = "muster.dev/standby-default";
@@ -23,6 +23,10 @@ pub fn is_own_class(class: &Object) -> bool {
     class.name() == CLASS && Class::of(class).provisioner == PROVISIONER
 }
 
+pub fn has_made(volume: &Object) -> bool {
+    volume.meta.annotations.get(PROVISIONED_BY) == Some(PROVISIONER)
+}
+
 /// Keeps `local` the default class while there is no other, unless the user has said that it should not be.
 pub fn plan_class(state: &State, plan: &mut Plan) {
     let has_rival = Class::default_in(state).is_some_and(|class| !is_own_class(class));
@@ -31,6 +35,7 @@ pub fn plan_class(state: &State, plan: &mut Plan) {
             Resource::StorageClasses,
             json!({
                 "metadata": {"name": CLASS, "annotations": {DEFAULT_CLASS: "true"}},
+                "allowVolumeExpansion": true,
                 "provisioner": PROVISIONER, "reclaimPolicy": "Delete", "volumeBindingMode": "WaitForFirstConsumer",
             }),
         ),

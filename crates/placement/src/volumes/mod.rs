@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 use muster_model::{
     ApiError, Change, ChangeKind, Controller, Key, Object, Plan, Ref, Resource, State, Text, World, Write,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub(crate) use self::objects::{Claim, ClaimUse, Class, PodVolume, Volume};
@@ -130,6 +131,12 @@ impl Volumes {
             self.unsettled.remove(key);
         }
     }
+}
+
+/// Whether the update of the stored `claim` to `new` asks for more room than its class can give.
+pub fn outgrows_class(claim: &Object, new: &Value, state: &State) -> bool {
+    let grows = Claim::deserialize(new).is_ok_and(|new| new.size() > Claim::of(claim).size());
+    grows && !Class::of_claim(claim, state).is_some_and(|class| Class::of(class).allow_volume_expansion)
 }
 
 fn claim_reference(claim: &Object) -> Value {

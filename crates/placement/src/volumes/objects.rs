@@ -187,6 +187,7 @@ impl Volume {
 pub struct Class {
     pub provisioner: Text,
     pub reclaim_policy: Option<Text>,
+    pub allow_volume_expansion: bool,
     volume_binding_mode: Text,
     allowed_topologies: Vec<Topology>,
 }

@@ -42,7 +42,7 @@ fn reclaim(volume: &Ref, now: Time, plan: &mut Plan) {
     let spec = &Volume::of(volume).spec;
     let provisioner = volume.meta.annotations.get(PROVISIONED_BY);
     let (reason, message) = match spec.reclaim_policy.as_str() {
-        "Delete" if provisioner == Some(local::PROVISIONER) => {
+        "Delete" if local::has_made(volume) => {
             set_phase(volume, "Released", None, now, plan);
             return plan.delete(volume);
         }

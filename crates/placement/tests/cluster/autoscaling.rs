@@ -1,11 +1,12 @@
-use muster_model::Resource::{Deployments, HorizontalPodAutoscalers};
+use muster_model::Resource::{self, Deployments, HorizontalPodAutoscalers};
 use muster_registry::Action;
 use serde_json::{Value, json};
 
 use crate::fixture::*;
 
 fn cpu_at_half() -> Value {
-    json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}}})
+    let target = json!({"type": "Utilization", "averageUtilization": 50});
+    json!({"type": "Resource", "resource": {"name": "cpu", "target": target}})
 }
 
 /// Each pod asks for 100m.
@@ -25,7 +26,8 @@ fn replicas_after(cluster: &mut Cluster, seconds: u64) -> usize {
 
 fn reason(cluster: &Cluster, condition: &str) -> Value {
     let autoscaler = cluster.get(HorizontalPodAutoscalers, "web");
-    autoscaler["status"]["conditions"].as_array().unwrap().iter().find(|one| one["type"] == condition).unwrap()["reason"].clone()
+    let conditions = autoscaler["status"]["conditions"].as_array().unwrap();
+    conditions.iter().find(|one| one["type"] == condition).unwrap()["reason"].clone()
 }
 
 #[test]
@@ -63,6 +65,28 @@ fn a_metric_that_cannot_be_read_stops_the_way_down_but_not_up() {
     assert_eq!(reason(&cluster, "ScalingActive"), "FailedGetExternalMetric");
     cluster.set_load(240);
     assert_eq!(replicas_after(&mut cluster, 15), 5);
+}
+
+#[test]
+fn scales_a_custom_kind_by_the_paths_of_its_definition() {
+    let mut cluster = Cluster::with_nodes("a");
+    let version = json!({
+        "name": "v1", "served": true, "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+        "subresources": {"scale": {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size",
+                                   "labelSelectorPath": ".spec.pods"}},
+    });
+    let definition = json!({"group": "example.com", "scope": "Namespaced", "versions": [version],
+                            "names": {"plural": "pools", "kind": "Pool"}});
+    cluster.apply(object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "pools.example.com", definition));
+    cluster.apply(object("example.com/v1", "Pool", "web", json!({"size": 1, "pods": "app in (web)"})));
+    cluster.apply(pod("web", "100m", json!({})));
+    let target = json!({"apiVersion": "example.com/v1", "kind": "Pool", "name": "web"});
+    let spec = json!({"scaleTargetRef": target, "maxReplicas": 9, "metrics": [cpu_at_half()]});
+    cluster.apply(object("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec));
+    cluster.set_load(140);
+    cluster.wait(30);
+    assert_eq!(cluster.get(Resource::named("pools.example.com"), "web")["spec"]["size"], 3);
 }
 
 #[test]

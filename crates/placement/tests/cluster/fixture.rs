@@ -87,7 +87,8 @@ impl Cluster {
         cluster.settle();
         for (name, value) in [("high", 100), ("higher", 200)] {
             let metadata = json!({"name": name});
-            cluster.apply(json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": metadata, "value": value}));
+            cluster.apply(json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass",
+                                 "metadata": metadata, "value": value}));
         }
         names.split_whitespace().for_each(|name| cluster.add_node(name));
         cluster

@@ -15,11 +15,13 @@ fn a_refusal_counts_nodes_by_reason_and_a_change_brings_the_retry() {
     cluster.apply(pod("big-2", "1500m", json!({})));
     assert_eq!(
         cluster.refusal("big-2"),
-        "0/3 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated taint(s), 1 node(s) were unschedulable. \
-         no new claims to deallocate, preemption: 0/3 nodes are available: 1 No preemption victims found for incoming \
-         pod, 2 Preemption is not helpful for scheduling."
+        "0/3 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated taint(s), 1 node(s) were \
+         unschedulable. no new claims to deallocate, preemption: 0/3 nodes are available: 1 No preemption victims \
+         found for incoming pod, 2 Preemption is not helpful for scheduling."
     );
-    cluster.patch(Pods, "big-2", json!({"spec": {"tolerations": [{"operator": "Exists"}]}}));
+    let mut tolerations = cluster.get(Pods, "big-2")["spec"]["tolerations"].take();
+    tolerations.as_array_mut().unwrap().push(json!({"key": "team", "operator": "Exists"}));
+    cluster.patch(Pods, "big-2", json!({"spec": {"tolerations": tolerations}}));
     assert_eq!(cluster.nodes_of("big"), "a b");
 }
 

@@ -21,7 +21,8 @@ fn volume(name: &str, size: &str, class: &str) -> Value {
 
 fn class(name: &str, is_default: bool) -> Value {
     let annotations = json!({"storageclass.kubernetes.io/is-default-class": is_default.to_string()});
-    json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name, "annotations": annotations},
+    json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass",
+           "metadata": {"name": name, "annotations": annotations},
            "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"})
 }
 
@@ -91,6 +92,19 @@ fn access_modes_limit_a_claim_to_one_node_or_one_pod() {
     assert_eq!(["web", "db"].map(|app| cluster.nodes_of(app)), ["a a", "- b"]);
     cluster.delete(Pods, "db-1");
     assert_eq!(cluster.nodes_of("db"), "b");
+}
+
+#[test]
+fn a_claim_grows_only_if_its_class_allows() {
+    let mut cluster = Cluster::with_nodes("a");
+    cluster.apply(volume("disk", "2Gi", ""));
+    cluster.apply(claim("fixed", "ReadWriteOnce", Some("")));
+    cluster.apply(claim("local", "ReadWriteOnce", None));
+    cluster.apply(user("web", "local"));
+    let larger = json!({"spec": {"resources": {"requests": {"storage": "5Gi"}}}});
+    assert_eq!(cluster.sandbox.patch(&key(Claims, "fixed"), larger.clone()).unwrap_err().code, 403);
+    cluster.patch(Claims, "local", larger);
+    assert_eq!(cluster.get(Claims, "local")["status"]["capacity"]["storage"], "5Gi");
 }
 
 #[test]

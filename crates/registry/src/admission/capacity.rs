@@ -1,7 +1,7 @@
 //! Limit ranges, quotas and disruption budgets.
 
-use muster_model::{ApiError, Ref, World};
-use muster_placement::{budget, limit_range, quota};
+use muster_model::{ApiError, Ref, Resource, World};
+use muster_placement::{budget, limit_range, quota, volumes};
 use serde_json::Value;
 
 use crate::transaction::Transaction;
@@ -12,6 +12,13 @@ impl Transaction<'_> {
     pub(super) fn claim_capacity(&mut self, object: &Value, old: Option<&Value>) -> Result<(), ApiError> {
         if self.key.namespace.is_empty() || self.subresource == "status" {
             return Ok(());
+        }
+        let claim = self.state().get(&self.key).filter(|_| self.key.resource == Resource::PersistentVolumeClaims);
+        if claim.is_some_and(|claim| volumes::outgrows_class(claim, object, self.state())) {
+            return Err(self.forbidden(
+                "only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must \
+                 support resize",
+            ));
         }
         limit_range::check(&self.key, object, old, self.state()).map_err(|why| self.forbidden(why))?;
         let charged = quota::charge(&self.key, object, old, self.state()).map_err(|why| self.forbidden(why))?;
