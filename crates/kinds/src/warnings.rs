@@ -31,6 +31,9 @@ const fn any(within: Within, paths: &'static [&'static str], consequence: &'stat
 const NO_DRIVERS: &str = "muster runs no storage drivers";
 const POD_FAILS: &str = "the pod fails with reason UnsupportedSetting";
 const IPV4_ONLY: &str = "muster's network is IPv4 only";
+const NO_CONNECT: &str = "admission does not see CONNECT requests, such as exec; restrict them with RBAC";
+const POLICY: Within = Within::Kinds(&["ValidatingAdmissionPolicy"]);
+const WEBHOOKS: Within = Within::Kinds(&["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]);
 const SERVICE: Within = Within::Kinds(&["Service"]);
 
 /// The volume types that muster mounts, and the other objects found beside them.
@@ -109,6 +112,15 @@ static TABLE: &[Unhonoured] = &[
         &["spec.conversion.webhook"],
         "versions are converted by changing apiVersion alone",
     ),
+    any(POLICY, &["spec.auditAnnotations"], "they are not evaluated"),
+    Unhonoured {
+        when: |operation| operation == "CONNECT",
+        ..any(WEBHOOKS, &["webhooks.rules.operations"], NO_CONNECT)
+    },
+    Unhonoured {
+        when: |operation| operation == "CONNECT",
+        ..any(POLICY, &["spec.matchConstraints.resourceRules.operations"], NO_CONNECT)
+    },
 ];
 
 const POD_SPECS: [(&str, &[&str]); 4] = [

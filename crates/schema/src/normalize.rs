@@ -13,6 +13,8 @@ use crate::path::Path;
 use crate::table;
 
 const MAX_UNKNOWN_FIELDS: usize = 100;
+/// Each takes at least 9 bytes (`"name":""`), so an object that needs more could not be stored anyway.
+const MAX_FILLED_FIELDS: usize = crate::MAX_BODY_BYTES / 9;
 /// As lenient as Go about the unused bits of the last character.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -29,6 +31,7 @@ pub(crate) struct Normalizer {
     pub unknown: Vec<String>,
     /// For an applied configuration, which claims the fields it names: nothing is added, and nothing empty is dropped.
     pub as_written: bool,
+    pub filled: usize,
 }
 
 impl Normalizer {
@@ -68,11 +71,16 @@ impl Normalizer {
             if !map.contains_key(field.name.as_str()) {
                 let zero = zero(&field.node);
                 if !zero.is_null() {
+                    self.filled += 1;
                     map.insert(field.name.to_string(), zero);
                 }
             }
         }
-        outcome
+        if self.filled > MAX_FILLED_FIELDS {
+            outcome.and(Err(format!("{path}: the object is too large")))
+        } else {
+            outcome
+        }
     }
 
     /// Whether the entry stays.

@@ -2,9 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use muster_schema::cel::{Expression, POLICY_NAMES, WEBHOOK_NAMES};
+
 use super::{Field, meta};
 use crate::json::Read;
 use crate::syntax;
+
+/// Each is compiled against all those before it.
+const MOST_VARIABLES: usize = 1000;
 
 pub fn webhooks(configuration: Field) {
     for webhook in configuration.at("webhooks").unique("name").items() {
@@ -17,7 +22,7 @@ pub fn webhooks(configuration: Field) {
         webhook.at("reinvocationPolicy").one_of(&["IfNeeded", "Never"]);
         review_versions(webhook.at("admissionReviewVersions"));
         client_config(webhook.at("clientConfig"));
-        match_conditions(webhook.at("matchConditions"));
+        match_conditions(webhook.at("matchConditions"), WEBHOOK_NAMES);
     }
 }
 
@@ -77,10 +82,18 @@ fn rule(rule: Field) {
     resources.must(!shadowed, "if '*' is present, must not specify other resources without subresources");
 }
 
-fn match_conditions(conditions: Field) {
+fn expression(source: Field, names: &[&str]) {
+    if !source.is_blank()
+        && let Err(why) = Expression::compile(source.text(), names)
+    {
+        source.invalid(why);
+    }
+}
+
+fn match_conditions(conditions: Field, names: &[&str]) {
     for condition in conditions.at_most_items(64).unique("name").items() {
         condition.at("name").required().is(syntax::qualified);
-        condition.at("expression").required();
+        expression(condition.at("expression").required(), names);
     }
 }
 
@@ -100,8 +113,13 @@ pub fn policy(policy: Field) {
         parameters.at("kind").required().is(syntax::kind_name);
     });
     match_resources(spec.at("matchConstraints").needed().requires(&["resourceRules"]));
-    match_conditions(spec.at("matchConditions"));
-    for variable in spec.at("variables").items() {
+    let variables = spec.at("variables").at_most_items(MOST_VARIABLES).items().take(MOST_VARIABLES);
+    let variables: Vec<_> = variables.map(|it| (it, format!("variables.{}", it.at("name").text()))).collect();
+    let mut names = [WEBHOOK_NAMES, POLICY_NAMES].concat();
+    match_conditions(spec.at("matchConditions"), &names);
+    for (variable, name) in &variables {
+        expression(variable.at("expression"), &names);
+        names.push(name);
         variable.requires(&["expression"]).at("name").required().is(syntax::identifier);
     }
     if !spec.has("validations") && !spec.has("auditAnnotations") {
@@ -110,7 +128,8 @@ pub fn policy(policy: Field) {
         }
     }
     for validation in spec.at("validations").items() {
-        validation.at("expression").required();
+        expression(validation.at("expression").required(), &names);
+        expression(validation.at("messageExpression"), &names);
         let message = validation.at("message");
         message.must(!message.text().trim().contains('\n'), "message must not contain line breaks");
         validation.at("reason").one_of(&["Forbidden", "Invalid", "RequestEntityTooLarge", "Unauthorized"]);

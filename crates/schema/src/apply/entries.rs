@@ -158,16 +158,22 @@ impl Entries {
 /// Call it last: an apply may look like a change until defaults are back, or `stringData` has moved into `data`.
 pub fn keep_times_if_unchanged(old: &Value, new: &mut Value) {
     let (before, after) = (&old["metadata"][MANAGED_FIELDS], &new["metadata"][MANAGED_FIELDS]);
-    let (old_entries, new_entries) = (json::items(before), json::items(after));
-    if old_entries.len() == new_entries.len()
+    if json::items(before).len() == json::items(after).len()
         && before != after
         && equal_but_for("metadata", old, new)
         && equal_but_for(MANAGED_FIELDS, &old["metadata"], &new["metadata"])
-        && new_entries.iter().all(|new| old_entries.iter().any(|old| equal_but_for("time", old, new)))
+        && by_manager(before).zip(by_manager(after)).all(|(old, new)| equal_but_for("time", old, new))
         && let Some(slot) = new.pointer_mut("/metadata/managedFields")
     {
         *slot = before.clone();
     }
+}
+
+fn by_manager(entries: &Value) -> impl Iterator<Item = &Value> {
+    let mut entries: Vec<_> = json::items(entries).iter().collect();
+    entries
+        .sort_by_key(|&entry| ["manager", "operation", "subresource", "apiVersion"].map(|key| json::text(&entry[key])));
+    entries.into_iter()
 }
 
 fn equal_but_for(skipped: &str, one: &Value, other: &Value) -> bool {

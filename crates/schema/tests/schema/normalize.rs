@@ -53,3 +53,9 @@ fn refuses_deep_nesting_in_free_form_fields() {
     assert!(revisions.normalize(&mut nested(MAX_DEPTH)).is_ok());
     assert!(revisions.normalize(&mut nested(MAX_DEPTH + 1)).unwrap_err().message.contains("max depth"));
 }
+
+#[test]
+fn empty_items_cannot_grow_without_bound() {
+    let mut pod = json!({"spec": {"containers": vec![json!({}); 200_000]}});
+    assert!(pods().normalize(&mut pod).unwrap_err().message.ends_with("the object is too large"));
+}
