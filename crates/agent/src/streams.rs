@@ -60,9 +60,11 @@ impl PodStreams for Host {
     }
 
     fn attach(&self, pod: Ref, container: Text, stdio: Stdio) -> Opened<'_, Process> {
-        Box::pin(
-            async move { Ok(process(self.runtime.attach(&self.running(&pod, &container)?, carried(stdio)).await)) },
-        )
+        Box::pin(async move {
+            let attached = process(self.runtime.attach(&self.running(&pod, &container)?, carried(stdio)).await);
+            // kubectl takes any other code for a failed attach, and reads the real one from the pod's status.
+            Ok(Process { exit: attached.exit.map_ok(|_| 0).boxed(), ..attached })
+        })
     }
 
     fn port_forward(&self, pod: Ref, port: u16) -> Opened<'_, Duplex> {

@@ -29,7 +29,7 @@ pub fn import(store: &Store, path: &Path, given_name: Option<Name>) -> anyhow::R
 fn import_all(store: &Store, path: &Path, given_name: Option<Name>) -> anyhow::Result<Vec<Image>> {
     let file = File::open(path)?;
     let _lease = store.lease()?;
-    let archive = Archive::open(store, file).context("it is not a whole tar archive")?;
+    let archive = Archive::open(store, file)?;
     let has = |name: &str| archive.members.contains_key(Path::new(name));
     let mut listed = match (has("index.json"), has("manifest.json")) {
         (true, _) => archive.oci_images()?,
@@ -80,7 +80,8 @@ impl Archive {
         file.rewind()?;
         let mut members = BTreeMap::new();
         for entry in tar::Archive::new(&file).entries_with_seek()? {
-            let entry = entry?;
+            // The cause would quote the file's bytes.
+            let entry = entry.ok().context("it is not a tar archive, or is damaged")?;
             let path = confine(&entry.path()?);
             let member = match entry.link_name()? {
                 Some(target) if entry.header().entry_type().is_symlink() => {

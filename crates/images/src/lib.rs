@@ -72,9 +72,16 @@ pub enum ImageError {
     Failed(String),
 }
 
+impl ImageError {
+    /// On one line, and safe for a terminal, whatever it quotes from a registry or a layer.
+    fn failed(message: &str) -> Self {
+        Self::Failed(message.replace(char::is_control, " "))
+    }
+}
+
 impl From<anyhow::Error> for ImageError {
     fn from(error: anyhow::Error) -> Self {
-        Self::Failed(format!("{error:#}"))
+        Self::failed(&format!("{error:#}"))
     }
 }
 

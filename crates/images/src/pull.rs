@@ -67,7 +67,7 @@ impl Puller {
             }
         }
         reasons.dedup();
-        Err(ImageError::Failed(reasons.join("; ")))
+        Err(ImageError::failed(&reasons.join("; ")))
     }
 
     async fn pull_from(&self, repository: &Repository<'_>, name: &Name) -> anyhow::Result<Image> {

@@ -232,6 +232,6 @@ async fn successful(response: Response) -> anyhow::Result<Response> {
     let document: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     let reason = document["errors"][0]["message"].as_str().or(document["details"].as_str()).unwrap_or(&text);
-    let reason: String = reason.chars().map(|it| if it.is_control() { ' ' } else { it }).take(300).collect();
+    let reason: String = reason.chars().take(300).collect();
     bail!("{status}{}{}", if reason.is_empty() { "" } else { ": " }, reason.trim())
 }

@@ -106,7 +106,10 @@ async fn a_damaged_archive_is_refused_or_gives_the_right_files() {
         damaged.truncate(random.usize(..archive.len() * 2));
         match import(&store, &damaged, None).await {
             Ok(image) => assert_eq!(fs::read(store.folders(&image)[0].join("a")).unwrap(), b"a"),
-            Err(_) => assert_eq!((store.count("names"), store.count("staging")), (0, 0)),
+            Err(error) => {
+                assert!(!error.to_string().contains(char::is_control), "{error:?}");
+                assert_eq!((store.count("names"), store.count("staging")), (0, 0));
+            }
         }
     }
 }
