@@ -10,6 +10,7 @@ use muster_placement::usage::Meter;
 use muster_server::{Credentials, Server, Settings};
 use muster_services::addresses::SERVICE_RANGE;
 use muster_streams::PodStreams;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub fn server(
     folder: &Path,
@@ -18,6 +19,9 @@ pub fn server(
     pods: Option<Arc<dyn PodStreams>>,
     meter: Meter,
 ) -> Arc<Server> {
+    // With the usual soft limit of 1,024, one client's connections would leave the store no descriptors.
+    let most = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let host = rustix::system::uname().nodename().to_str().ok().filter(|name| name.is_ascii()).map(str::to_lowercase);
     let names = host.into_iter().chain(SERVICE_RANGE.hosts().next().map(|address| address.to_string())).collect();
     let audit_log = folder.join("audit.log");

@@ -25,10 +25,6 @@ const MOST_REMEMBERED: usize = 2048;
 const LONGEST_REMEMBERED: usize = 4096;
 /// A pod that is shutting down may still need the API, and clocks get set back.
 const LEEWAY_SECONDS: i64 = 60;
-/// The lifetime that every pod's default token asks for. Many clients read that file only once, so as in Kubernetes
-/// it lasts a year, and ends with the pod.
-const DEFAULT_POD_TOKEN_SECONDS: i64 = 3607;
-const YEAR_SECONDS: i64 = 365 * 24 * 3600;
 
 pub struct TokenSpec<'a> {
     pub account: &'a Object,
@@ -114,17 +110,13 @@ impl Tokens {
         let pod_node =
             pod.filter(|pod| !pod.node.is_empty()).map(|pod| Named { name: pod.node.clone(), uid: "".into() });
         let aud = if spec.audiences.is_empty() { vec![Text::new_static(ISSUER)] } else { spec.audiences.to_vec() };
-        let lifetime = match spec.lifetime_seconds {
-            Some(DEFAULT_POD_TOKEN_SECONDS) if pod.is_some() && aud == [ISSUER] => Some(YEAR_SECONDS),
-            asked => asked,
-        };
         let claims = Claims {
             iss: Text::new_static(ISSUER),
             sub: account_username(spec.account.namespace(), spec.account.name()),
             aud,
             iat: now.unix_seconds(),
             nbf: now.unix_seconds(),
-            exp: lifetime.map(|seconds| now.plus_seconds(seconds).unix_seconds()),
+            exp: spec.lifetime_seconds.map(|seconds| now.plus_seconds(seconds).unix_seconds()),
             jti: BASE64.encode(id).into(),
             objects: Objects {
                 namespace: spec.account.key.namespace.clone(),
