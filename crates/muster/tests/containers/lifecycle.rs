@@ -15,7 +15,7 @@ fn parent_of(pid: i32) -> i32 {
 }
 
 fn runs(pid: i32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| !status.contains("(zombie)"))
+    fs::read_link(format!("/proc/{pid}/exe")).is_ok()
 }
 
 /// Those of its groups that belong to the node, from the top one down.
@@ -183,7 +183,7 @@ fn shutting_down_leaves_no_process_mount_or_cgroup() {
         node.events = None;
         Runtime::shut_down(&node.data_dir).await.unwrap();
         assert!(!runs(kept.pid) && cgroups.iter().all(|top| !top.exists()));
-        assert!(fs::read_link(format!("/proc/{supervisor}/exe")).is_err());
+        assert!(!runs(supervisor));
         assert!(!fs::read_to_string("/proc/thread-self/mountinfo").unwrap().contains("xxxxx/runtime"));
     });
 }

@@ -109,9 +109,12 @@ impl Log {
         if count == 0 {
             return Ok(0);
         }
-        let mut writer = self.writer.lock();
-        let logged = writer.append(stream, &chunk[..count], SystemTime::now());
-        self.run.progress.send_modify(|progress| progress.logged = writer.position());
+        let (mut writer, mut logged) = (self.writer.lock(), 0);
+        // In one step, so that an attach never starts before output that a client has already read.
+        self.run.progress.send_modify(|progress| {
+            logged = writer.append(stream, &chunk[..count], SystemTime::now());
+            progress.logged = writer.position();
+        });
         Ok(logged)
     }
 }
