@@ -29,6 +29,7 @@ pub enum Action {
     ForceDeletePod,
     RelabelPod,
     RestartServer,
+    CrashInPlan,
     SetQuota,
     Drain,
     LoseNode,
@@ -36,7 +37,7 @@ pub enum Action {
 
 impl Action {
     /// Each action, its weight in a run that has it, and the percentage of runs that do.
-    pub const WEIGHTS: [(Self, usize, u32); 16] = [
+    pub const WEIGHTS: [(Self, usize, u32); 17] = [
         (Self::Release, 3, 100),
         (Self::ReleaseBroken, 2, 60),
         (Self::Undo, 2, 50),
@@ -50,6 +51,7 @@ impl Action {
         (Self::ForceDeletePod, 1, 25),
         (Self::RelabelPod, 1, 20),
         (Self::RestartServer, 3, 70),
+        (Self::CrashInPlan, 3, 50),
         (Self::SetQuota, 1, 20),
         (Self::Drain, 2, 25),
         (Self::LoseNode, 2, 10),
@@ -121,6 +123,7 @@ impl User<'_> {
         let key = &object.key;
         match pick(self.rng, &self.scenario.repertoire) {
             Action::RestartServer => self.stage.restart(),
+            Action::CrashInPlan => self.stage.crash_soon(self.rng.usize(..4), self.rng.u64(..)),
             Action::ChangeConfig => self.stage.apply(&scenario::config(self.rng.u32(..3)))?,
             Action::DeleteWorkload => {
                 let propagation =

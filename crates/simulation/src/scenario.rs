@@ -49,13 +49,17 @@ pub struct Workload {
 impl Scenario {
     pub fn draw(rng: &mut Rng) -> Self {
         let count = pick(rng, &[1, 1, 1, 2]);
+        let workloads: Vec<_> = ["web", "api"][..count].iter().map(|name| Workload::draw(name, rng)).collect();
+        // A pod whose volume went with its node could never run again.
+        let has_volumes = workloads.iter().any(|workload| workload.manifest["spec"]["volumeClaimTemplates"].is_array());
         Self {
             nodes: rng.usize(2..=4),
             cores: pick(rng, &["1", "2", "32"]),
-            workloads: ["web", "api"][..count].iter().map(|name| Workload::draw(name, rng)).collect(),
+            workloads,
             repertoire: Action::WEIGHTS
                 .into_iter()
                 .filter(|(_, _, percent)| rng.u32(..100) < *percent)
+                .filter(|(action, ..)| !(has_volumes && *action == Action::LoseNode))
                 .flat_map(|(action, weight, _)| std::iter::repeat_n(action, weight))
                 .collect(),
             flakiness: pick(rng, &[0, 0, 10, 30]),
@@ -168,6 +172,17 @@ impl Workload {
         }
         self.draw_placement(&labels, rng);
         self.draw_companions(&labels, rng);
+        if resource == Resource::StatefulSets && self.constraint == Constraint::None && rng.bool() {
+            self.draw_storage(rng);
+        }
+    }
+
+    fn draw_storage(&mut self, rng: &mut Rng) {
+        let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let mut policy = || pick(rng, &["Retain", "Delete"]);
+        let spec = &mut self.manifest["spec"];
+        spec["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim}]);
+        spec["persistentVolumeClaimRetentionPolicy"] = json!({"whenScaled": policy(), "whenDeleted": policy()});
     }
 
     fn draw_placement(&mut self, labels: &Value, rng: &mut Rng) {

@@ -26,7 +26,7 @@ pub struct Stage {
     pub fleet: Fleet,
     calm: Arc<AtomicBool>,
     has_leases: bool,
-    planner: Arc<Mutex<&'static str>>,
+    watch: Arc<Mutex<Watch>>,
     invariants: Invariants,
     trace: String,
     /// The state that the checks have reached.
@@ -48,7 +48,7 @@ impl Stage {
             fleet: conduct::fleet(seed, scenario.flakiness, calm.clone()),
             calm,
             has_leases: scenario.loses_nodes(),
-            planner: Arc::default(),
+            watch: Arc::default(),
             invariants: Invariants::default(),
             trace: String::new(),
             checked: State::default(),
@@ -85,8 +85,13 @@ impl Stage {
         controllers.extend(muster_services::controllers());
         controllers.push(self.fleet.controller(simulated::Settings { nodes: None, leases: self.has_leases }));
         controllers.retain(|controller| self.has_leases || controller.name() != NODE_HEALTH);
-        let watched = |inner| Box::new(Watched { inner, planner: self.planner.clone() }) as Box<dyn Controller>;
+        let watched = |inner| Box::new(Watched { inner, watch: self.watch.clone() }) as Box<dyn Controller>;
         self.sandbox.restart(controllers.into_iter().map(watched).collect());
+    }
+
+    /// After `spared` more plans of several writes, the next is cut short by a restart.
+    pub fn crash_soon(&mut self, spared: usize, draw: u64) {
+        self.watch.lock().crash = Some((spared, draw));
     }
 
     pub fn note(&mut self, line: impl Display) {
@@ -117,8 +122,13 @@ impl Stage {
             if !self.sandbox.step() {
                 return Ok(false);
             }
-            let planner = *self.planner.lock();
+            let Watch { planner, has_crashed, .. } = *self.watch.lock();
             self.check(planner)?;
+            if has_crashed {
+                self.note("the server crashes in mid-plan");
+                *self.watch.lock() = Watch::default();
+                self.restart();
+            }
         }
         Ok(true)
     }
@@ -127,7 +137,7 @@ impl Stage {
         while let Some(time) = self.sandbox.next_wake().filter(|time| *time <= end) {
             self.sandbox.advance_to(time);
             if self.steps(MOST_STEPS_AT_ONCE)? {
-                return Err(format!("a hot loop, last in {}", self.planner.lock()));
+                return Err(format!("a hot loop, last in {}", self.watch.lock().planner));
             }
         }
         self.sandbox.advance_to(end);
@@ -176,10 +186,19 @@ fn describe(change: &Change) -> String {
     format!("{:?} {} {} {detail}{deleting}", change.kind, object.kind, object.name())
 }
 
-/// Tells the stage whose plan is being carried out.
+#[derive(Clone, Copy, Default)]
+struct Watch {
+    /// Whose plan is being carried out.
+    planner: &'static str,
+    /// How many more plans of several writes go through whole, and the draw that says where the next is cut.
+    crash: Option<(usize, u64)>,
+    has_crashed: bool,
+}
+
+/// Passes everything on, but for the end of a plan that a crash cuts off.
 struct Watched {
     inner: Box<dyn Controller>,
-    planner: Arc<Mutex<&'static str>>,
+    watch: Arc<Mutex<Watch>>,
 }
 
 impl Controller for Watched {
@@ -192,8 +211,17 @@ impl Controller for Watched {
     }
 
     fn plan(&mut self, key: &Key, world: &World) -> Plan {
-        *self.planner.lock() = self.inner.name();
-        self.inner.plan(key, world)
+        let (mut plan, mut watch) = (self.inner.plan(key, world), self.watch.lock());
+        watch.planner = self.inner.name();
+        match watch.crash.as_mut().filter(|_| plan.writes().count() > 1) {
+            Some((0, draw)) => {
+                plan.steps.truncate(1 + (*draw % (plan.steps.len() as u64 - 1)) as usize);
+                watch.has_crashed = true;
+            }
+            Some((spared, _)) => *spared -= 1,
+            None => {}
+        }
+        plan
     }
 
     fn refused(&mut self, key: &Key, write: &Write, error: &ApiError, world: &World) -> Plan {

@@ -17,7 +17,7 @@ pub fn from_template(owner: &Object, mut template: Value, world: &World) -> Valu
         config::use_copies(&mut template);
     }
     let mut metadata = json!({
-        "generateName": format!("{}-", owner.name()),
+        "generateName": template::derived_name(owner.name(), ""),
         "namespace": owner.namespace(),
         "ownerReferences": [owner.as_controller()],
     });

@@ -50,6 +50,9 @@ impl Invariants {
             self.stateful_sets.check(change, moment)?;
             daemon_sets::check(change, moment)?;
         }
+        if *change.resource() == Resource::PersistentVolumeClaims {
+            stateful_sets::check_claim(change, moment)?;
+        }
         if let Some(pod) = started(change) {
             let has_owner = seen::owner(pod, moment.state).is_some_and(|owner| !owner.meta.is_deleting());
             ensure!(has_owner, "{} was born an orphan", pod.key);

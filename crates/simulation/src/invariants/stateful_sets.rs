@@ -87,3 +87,13 @@ impl StatefulSets {
         Ok(())
     }
 }
+
+/// No claim is deleted from under a pod that a StatefulSet still wants.
+pub fn check_claim(change: &Change, moment: &Moment) -> Verdict {
+    let claim = &change.object;
+    let pod = moment.state.find(Resource::Pods, claim.namespace(), claim.name().trim_start_matches("data-"));
+    let set = pod.filter(|pod| seen::is_active(pod)).and_then(|pod| seen::owner(pod, moment.state));
+    let is_kept = change.after().is_some_and(|claim| !claim.meta.is_deleting());
+    ensure!(is_kept || set.is_none_or(|set| set.meta.is_deleting()), "{} is deleted while in use", claim.key);
+    Ok(())
+}

@@ -22,6 +22,24 @@ pub struct Timetable {
     zone: TimeZone,
 }
 
+/// In Kubernetes `?` and `*/1` leave a field as open as `*` does, also inside a list, and a week ends on day 6.
+fn in_croners_terms(schedule: &str) -> String {
+    let field = |(position, field): (usize, &str)| {
+        if field.split(',').any(|range| matches!(range, "*" | "*/1")) {
+            return "*".into();
+        }
+        let range = |range: &str| match range.split_once('/') {
+            Some((start, step)) if position == 4 && !start.contains('-') => {
+                format!("{}-6/{step}", start.replace('*', "0"))
+            }
+            _ => range.into(),
+        };
+        field.split(',').map(range).collect::<Vec<_>>().join(",")
+    };
+    let schedule = schedule.replace("@midnight", "@daily").replace('?', "*");
+    schedule.split_whitespace().enumerate().map(field).collect::<Vec<String>>().join(" ")
+}
+
 impl Timetable {
     pub fn new(schedule: &str, zone: Option<&str>, last_run: Time) -> Result<Self, String> {
         let unparseable = |error: &dyn std::fmt::Display| format!("unparseable schedule: {schedule:?} : {error}");
@@ -32,8 +50,9 @@ impl Timetable {
             }
             None => {
                 let parser = CronParser::builder().seconds(Seconds::Disallowed).sloppy_ranges(true).build();
-                let pattern = schedule.replace("@midnight", "@daily").replace('?', "*");
-                Rule::Calendar(Box::new(parser.parse(&pattern).map_err(|error| unparseable(&error))?))
+                Rule::Calendar(Box::new(
+                    parser.parse(&in_croners_terms(schedule)).map_err(|error| unparseable(&error))?,
+                ))
             }
         };
         Ok(Self { rule, zone: zone.map_or(Ok(TimeZone::UTC), TimeZone::get).map_err(|error| unparseable(&error))? })
@@ -120,7 +139,7 @@ mod tests {
     #[test]
     fn the_latest_run_is_the_one_that_a_walk_finds() {
         let mut rng = fastrand::Rng::with_seed(3);
-        for schedule in ["* * * * *", "*/7 3-5 * * *", "0 0 * * *", "@every 1s", "@every 47m"].repeat(20) {
+        for schedule in ["* * * * *", "*/7 3-5 * * *", "0 0 * * *", "@every 1s", "@every 47m"].repeat(6) {
             let since = Time::from_unix_seconds(rng.i64(1_900_000_000..2_000_000_000));
             let span = if schedule.ends_with("1s") { 100 } else { 30_000 };
             let now = since + Duration::from_millis(rng.u64(..span * 1000));

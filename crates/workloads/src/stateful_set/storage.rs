@@ -51,10 +51,13 @@ impl Storage<'_> {
         owner.kind == "Pod" && owner.name == self.pod_name
     }
 
-    /// Whether a claim is on its way out with an earlier pod of this name. A new pod must wait for a new claim.
+    /// Whether a claim is on its way out with an earlier pod or set of this name. A new pod must wait for a new claim.
     pub fn is_being_removed(&self) -> bool {
-        self.stored()
-            .any(|claim| claim.meta.is_deleting() || claim.meta.controller().is_some_and(|owner| self.is_pod(owner)))
+        let is_earlier_set = |owner: &Owner| {
+            owner.kind == self.set.kind && owner.name == self.set.name() && owner.uid != self.set.meta.uid
+        };
+        let is_gone = |owner: &Owner| self.is_pod(owner) || is_earlier_set(owner);
+        self.stored().any(|claim| claim.meta.is_deleting() || claim.meta.controller().is_some_and(is_gone))
     }
 
     pub fn create_missing(&self, plan: &mut Plan) {
