@@ -106,6 +106,16 @@ def test_a_pod_that_overfills_its_emptydir_is_evicted(k):
     assert is_ready(k.get("pod", "modest"))
 
 
+def test_an_https_probe_takes_any_certificate(k):
+    def prober(name, scheme):
+        get = {"scheme": scheme, "host": "10.96.0.1", "port": 443, "path": "/readyz"}
+        return pod(shell(IDLE, readinessProbe={"httpGet": get, "periodSeconds": 1, "timeoutSeconds": 5}), name=name)
+
+    k.apply(prober("plain", "HTTP"))
+    start(k, prober("p", "HTTPS"))
+    soon(lambda: "Unhealthy" in reasons(k, "plain"))
+
+
 @muster_only
 def test_a_container_that_keeps_crashing_is_not_ready_between_crashes(k):
     k.apply(pod(shell("sleep 0.3; exit 1")))

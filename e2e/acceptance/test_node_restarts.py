@@ -220,20 +220,36 @@ def conditions():
     return {condition["type"] for condition in k.get("node", "lab")["status"]["conditions"] if condition["status"] == "True"}
 
 
-def test_a_full_disk_evicts_the_pod_that_filled_it_and_no_other(up):
+@pytest.fixture
+def small_disk(up):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300m", "none", up.folder], check=True)
-    try:
-        up.start()
-        start(k, pod(shell(IDLE), name="innocent"), pod(shell(IDLE)))
-        free = shutil.disk_usage(up.folder).free >> 20
-        sh(k, f"dd if=/dev/zero of=/tmp/file bs=1M count={free - 20}")
-        end = ended(k)
-        assert end["reason"] == "Evicted" and "low on resource: ephemeral-storage" in end["message"]
-        assert conditions() == {"Ready", "DiskPressure"} and shutil.disk_usage(up.folder).free > 100 << 20
-        consistently(lambda: is_ready(k.get("pod", "innocent")), 4)
-    finally:
-        up.down()
-        subprocess.run(["umount", up.folder], check=True)
+    yield
+    up.down()
+    subprocess.run(["umount", up.folder], check=True)
+
+
+def test_a_full_disk_evicts_the_pod_that_filled_it_and_no_other(up, small_disk):
+    up.start()
+    start(k, pod(shell(IDLE), name="innocent"), pod(shell(IDLE)))
+    free = shutil.disk_usage(up.folder).free >> 20
+    sh(k, f"dd if=/dev/zero of=/tmp/file bs=1M count={free - 20}")
+    end = ended(k)
+    assert end["reason"] == "Evicted" and "low on resource: ephemeral-storage" in end["message"]
+    assert conditions() == {"Ready", "DiskPressure"} and shutil.disk_usage(up.folder).free > 100 << 20
+    consistently(lambda: is_ready(k.get("pod", "innocent")), 4)
+
+
+def test_on_a_disk_that_something_else_has_filled_pods_serve_and_can_be_deleted(up, small_disk):
+    up.start()
+    k.apply(workload())
+    start(k, pod(shell(IDLE)))
+    _, node_port = expose(k, "web", 80)
+    eventually(lambda: fetch(NODE_IP, node_port) == "v1")
+    subprocess.run(["dd", "if=/dev/zero", f"of={up.folder}/ballast", "bs=64k"], capture_output=True)
+    assert shutil.disk_usage(up.folder).free < 64 << 10
+    k("delete", "pod", "p", "--timeout=30s")
+    consistently(lambda: fetch(NODE_IP, node_port) == "v1", 12)
+    assert "1 pod was stopped" in up.down()
 
 
 def test_a_shortage_of_memory_evicts_best_effort_first(up, tmp_path):

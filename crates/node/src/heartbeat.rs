@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use muster_model::{Condition, Ref, Resource, State, Time, Write};
-use serde::Deserialize;
 use serde_json::json;
+
+use crate::status::NodeStatus;
 
 pub const PERIOD: Duration = Duration::from_secs(10);
 /// What a Node gives as its `kubeletVersion`.
@@ -32,18 +33,6 @@ pub fn renew_lease(node: &Ref, state: &State, now: Time) -> Write {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Node {
-    status: NodeStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeStatus {
-    conditions: Vec<Condition>,
-}
-
 /// The node's conditions as they should be. One that is right already is left alone, and so are other writers'.
 pub fn conditions(node: Option<&Ref>, pressure: Pressure, now: Time) -> Vec<Condition> {
     let memory = match pressure.memory {
@@ -54,7 +43,7 @@ pub fn conditions(node: Option<&Ref>, pressure: Pressure, now: Time) -> Vec<Cond
         true => ("KubeletHasDiskPressure", "the node is short of disk space"),
         false => ("KubeletHasNoDiskPressure", "the node has enough disk space"),
     };
-    let mut conditions = node.map(|node| node.parse::<Node>().status.conditions).unwrap_or_default();
+    let mut conditions = node.map(|node| NodeStatus::of(node).conditions.clone()).unwrap_or_default();
     for (kind, holds, (reason, message)) in [
         ("MemoryPressure", pressure.memory, memory),
         ("DiskPressure", pressure.disk, disk),

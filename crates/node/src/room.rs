@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use muster_model::{Object, Quantity, Text};
 use muster_placement::fit::NodeRules;
-use muster_placement::resources::{Amounts, HostPort, PodResources};
-use serde::Deserialize;
+use muster_placement::resources::{HostPort, PodResources};
 
 use crate::protocol::Refusal;
+use crate::status::NodeStatus;
 
 /// What one node has set aside, by pod uid.
 #[derive(Default)]
@@ -18,18 +18,6 @@ pub struct Room {
 struct Claim {
     requests: Box<[(Text, Quantity)]>,
     host_ports: Box<[HostPort]>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Node {
-    status: NodeStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeStatus {
-    allocatable: Amounts,
 }
 
 impl Claim {
@@ -61,7 +49,7 @@ impl Room {
     /// Admits a pod, or gives one that is here already its new size.
     pub fn reserve(&mut self, pod: &Object, node: &Object) -> Result<(), Refusal> {
         let claim = Claim::of(pod);
-        let allocatable = &node.view::<Node>().status.allocatable;
+        let allocatable = &NodeStatus::of(node).allocatable;
         let capacity = |name: &str| allocatable.get(name).copied().unwrap_or_default();
         let others = || self.claims.iter().filter(|(uid, _)| **uid != pod.meta.uid).map(|(_, claim)| claim);
         let resizing = self.holds(pod);

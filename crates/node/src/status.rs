@@ -1,14 +1,27 @@
-//! A pod's `status`, as it is stored.
+//! The `status` of pods and nodes, as it is stored.
 
-use muster_model::{Condition, Text, Time};
+use muster_model::{Condition, Object, Text, Time};
 use muster_placement::resources::{Amounts, Requirements};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct WithStatus {
-    pub status: Status,
+pub(crate) struct WithStatus<T: Default = Status> {
+    pub status: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeStatus {
+    pub allocatable: Amounts,
+    pub conditions: Vec<Condition>,
+}
+
+impl NodeStatus {
+    pub fn of(node: &Object) -> &Self {
+        &node.view::<WithStatus<Self>>().status
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

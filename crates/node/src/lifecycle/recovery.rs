@@ -44,7 +44,10 @@ impl Lifecycle {
         let survives = held.ip.is_some() || self.running().next().is_some();
         self.ip = held.ip.unwrap_or(stored.pod_ip);
         let begun = self.each().enumerate().filter(|(_, (own, spec))| own.attempts > 0 && spec.role != Role::Ephemeral);
-        self.initialized = begun.map(|(index, _)| index).last().unwrap_or(0).min(self.spec.init_count());
+        let reached = begun.map(|(index, _)| index).last().unwrap_or(0).min(self.spec.init_count());
+        // After a reboot an init container runs again, although the app has run before.
+        let unfinished = self.each().position(|(own, spec)| spec.role == Role::Init && !own.has_succeeded());
+        self.initialized = unfinished.map_or(reached, |index| index.min(reached));
         self.stage = if survives { Stage::Live } else { Stage::Unprepared { retry_at: now, failures: BackOff(0) } };
         let goes_on = self.each().any(|(own, spec)| spec.role == Role::App && !own.is_done(&self.spec));
         if !survives && goes_on && !Health::of(&self.pod).has_ended() {

@@ -123,6 +123,12 @@ impl SimulatedPod {
         Held { ip: self.ip.clone(), runs: self.runs.iter_mut().map(held).collect() }
     }
 
+    #[cfg(test)]
+    pub fn lose_everything(&mut self) {
+        self.ip = None;
+        self.runs.clear();
+    }
+
     pub fn is_serving(&self, now: Time) -> bool {
         let serves = |run: &&Process| run.is_app && !run.signalled && run.health(ProbeKind::Readiness, now).0;
         self.runs.iter().filter(serves).count() == self.app_count

@@ -72,3 +72,15 @@ fn a_restart_of_muster_at_any_moment_changes_nothing_about_the_pod() {
         assert_eq!(history(&restarts), undisturbed, "{restarts:?}");
     }
 }
+
+#[test]
+fn after_a_reboot_init_containers_run_again_first_even_if_muster_restarts_meanwhile() {
+    let spec = json!({"initContainers": [app(json!({"name": "init"}))], "containers": [app(json!({}))]});
+    let mut bench = Bench::of(Conduct { start_time: secs(2), ..Conduct::default() }).start(spec);
+    bench.run_to(10.0).fleet.machines.lock().pods.values_mut().for_each(|pod| pod.lose_everything());
+    bench.restart();
+    assert!(!bench.is_ready());
+    bench.run_to(11.0).restart();
+    assert_eq!(bench.run_to(20.0).times_of("Started"), [0, 2000, 10_000, 12_000]);
+    assert_eq!(bench.app()["lastState"]["terminated"]["reason"], "ContainerStatusUnknown");
+}
