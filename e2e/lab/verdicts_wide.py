@@ -6,6 +6,7 @@
 """
 
 import copy
+import http.client
 import json
 import re
 import sys
@@ -62,6 +63,15 @@ def changes(old: object, new: object) -> object:
     return {key: changes(old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
 
 
+def ask(client: Client, method: str, path: str, body: object, kind: str = "application/json") -> tuple[int, dict]:
+    """A dry run. Kubernetes drops the connection on a few objects; that reads as status 999."""
+    try:
+        return client.call(method, f"{path}?dryRun=All", body, kind)
+    except http.client.HTTPException:
+        client.connection.close()
+        return 999, {}
+
+
 def table_row(client: Client, path: str) -> list:
     table = json.loads(client.raw("GET", path, headers=TABLE)[1])
     if "rows" not in table:
@@ -77,14 +87,14 @@ def record(folder: Path) -> dict:
     for name, item in objects(folder):
         name, path = f"{name}:{item['kind']}", collection(client, item)
         for case, candidate in [("", item), *mutants(item)]:
-            verdicts[f"{name} {case}"] = verdict(*client.call("POST", f"{path}?dryRun=All", candidate))
+            verdicts[f"{name} {case}"] = verdict(*ask(client, "POST", path, candidate))
         if item["kind"] in DRY_ONLY or client.call("POST", path, item)[0] != 201:
             continue
         path += f"/{item['metadata']['name']}"
         verdicts[f"{name} table"] = table_row(client, path)
         for case, candidate in mutants(item):
             if not re.match(r"metadata(=|\.name=)", case):
-                status, answer = client.call("PATCH", f"{path}?dryRun=All", changes(item, candidate), "application/merge-patch+json")
+                status, answer = ask(client, "PATCH", path, changes(item, candidate), "application/merge-patch+json")
                 verdicts[f"{name} update {case}"] = [status] if status < 300 else verdict(status, answer)
     return verdicts
 

@@ -8,7 +8,7 @@ use muster_model::{ApiError, FieldError, Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::transaction::{Transaction, take};
+use crate::transaction::Transaction;
 
 /// Left to Services that ask for an address or port by number: the lowest 256 addresses, the lowest 86 ports.
 const FIXED_ADDRESSES: u32 = 256;
@@ -60,31 +60,6 @@ fn ports(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
     spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-/// An update that leaves out what was allocated keeps it, and one that changes the type gives up what it cannot use.
-fn carry_over(spec: &mut Value, old: &Value) {
-    for field in ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "healthCheckNodePort"] {
-        let wanted =
-            if field == "healthCheckNodePort" { has_health_port(spec) } else { spec["type"] != "ExternalName" };
-        match old.get(field) {
-            Some(held) if wanted && spec.get(field).is_none() => spec[field] = held.clone(),
-            Some(held) if !wanted && spec[field] == *held => _ = take(spec, field),
-            _ => {}
-        }
-    }
-    let held = old["ports"].as_array().map_or(&[][..], Vec::as_slice);
-    let asked: Vec<Value> = ports(spec).filter_map(|port| port.get("nodePort").cloned()).collect();
-    if has_node_ports(spec) {
-        for port in ports(spec).filter(|port| port.get("nodePort").is_none()) {
-            let before = held.iter().find(|old| old["name"] == port["name"]).and_then(|old| old.get("nodePort"));
-            if let Some(number) = before.filter(|number| !asked.contains(number)) {
-                port["nodePort"] = number.clone();
-            }
-        }
-    } else if asked.iter().all(|number| held.iter().any(|old| old["nodePort"] == *number)) {
-        ports(spec).for_each(|port| _ = take(port, "nodePort"));
-    }
-}
-
 /// A random free number, from above the `fixed` lowest ones while any is left there.
 fn draw(rng: &mut fastrand::Rng, range: RangeInclusive<u32>, fixed: u32, taken: &HashSet<u32>) -> Option<u32> {
     let (first, last) = range.into_inner();
@@ -98,7 +73,6 @@ impl Transaction<'_> {
             return Ok(());
         };
         let old = old.map_or(&Value::Null, |old| &old["spec"]);
-        carry_over(spec, old);
         if spec["type"] != "ExternalName" {
             self.allocate_address(spec, old)?;
         }
@@ -111,27 +85,6 @@ impl Transaction<'_> {
     }
 
     fn allocate_address(&mut self, spec: &mut Value, old: &Value) -> Result<(), ApiError> {
-        if spec.get("ipFamilyPolicy").is_none() {
-            let unconstrained = spec["clusterIP"] == "None" && spec.get("selector").is_none();
-            spec["ipFamilyPolicy"] = if unconstrained { "RequireDualStack" } else { "SingleStack" }.into();
-        }
-        if spec["clusterIP"] == "None" && spec.get("selector").is_none() {
-            if spec.get("ipFamilies").is_none() {
-                spec["ipFamilies"] =
-                    if spec["ipFamilyPolicy"] == "SingleStack" { json!(["IPv4"]) } else { json!(["IPv4", "IPv6"]) };
-            }
-        } else if spec["ipFamilyPolicy"] == "RequireDualStack" {
-            let why = "this cluster is not configured for dual-stack services";
-            return Err(self.invalid(&[FieldError::invalid("spec.ipFamilyPolicy", "RequireDualStack", why)]));
-        } else if let Some(index) =
-            spec["ipFamilies"].as_array().and_then(|all| all.iter().position(|family| family == "IPv6"))
-        {
-            let field = format!("spec.ipFamilies[{index}]");
-            return Err(self.invalid(&[FieldError::invalid(field, "IPv6", "not configured on this cluster")]));
-        } else if spec.get("ipFamilies").is_none() {
-            spec["ipFamilies"] = json!(["IPv4"]);
-        }
-
         if old.get("clusterIP").is_none() && spec["clusterIP"] != "None" {
             let range = self.settings.service_range;
             let (first, last) = (u32::from(range.network()) + 1, u32::from(range.broadcast()) - 1);
