@@ -188,6 +188,7 @@ pub static ROWS: &[Row] = &[
     Row {
         names: ["rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles"],
         namespaced: false,
+        defaults: defaults::role,
         validate: validate::access::role,
         ..RBAC
     },
@@ -198,7 +199,12 @@ pub static ROWS: &[Row] = &[
         validate: validate::access::binding,
         ..RBAC
     },
-    Row { names: ["rbac.authorization.k8s.io/v1", "Role", "roles"], validate: validate::access::role, ..RBAC },
+    Row {
+        names: ["rbac.authorization.k8s.io/v1", "Role", "roles"],
+        defaults: defaults::role,
+        validate: validate::access::role,
+        ..RBAC
+    },
     Row {
         names: ["storage.k8s.io/v1", "CSIDriver", "csidrivers"],
         defaults: defaults::csi_driver,

@@ -39,4 +39,10 @@ const AUTOSCALER: Row = Row {
     columns: columns::workloads::AUTOSCALER,
     ..WORKLOAD
 };
-const EVENT: Row = Row { short_names: &["ev"], create_on_update: true, columns: columns::cluster::EVENT, ..NAMESPACED };
+const EVENT: Row = Row {
+    short_names: &["ev"],
+    create_on_update: true,
+    defaults: defaults::event,
+    columns: columns::cluster::EVENT,
+    ..NAMESPACED
+};

@@ -180,6 +180,25 @@ pub fn priority_class(class: &mut Value) {
     class.fill("preemptionPolicy", "PreemptLowerPriority");
 }
 
+/// Writes an absent or empty field as null, as Kubernetes does for these few.
+fn spell_out_null(object: &mut Value, keys: &[&str]) {
+    for key in keys {
+        if object[key].is_blank() && object.is_object() {
+            object[*key] = Value::Null;
+        }
+    }
+}
+
+pub fn event(event: &mut Value) {
+    let times = ["firstTimestamp", "lastTimestamp", "deprecatedFirstTimestamp", "deprecatedLastTimestamp"];
+    spell_out_null(event, if event["apiVersion"] == "v1" { &times[..2] } else { &times[2..] });
+    spell_out_null(event, &["eventTime"]);
+}
+
+pub fn role(role: &mut Value) {
+    spell_out_null(role, &["rules"]);
+}
+
 pub fn role_binding(binding: &mut Value) {
     binding.child("roleRef").fill_zero("apiGroup", RBAC_GROUP);
     binding.visit("subjects", |subject| {

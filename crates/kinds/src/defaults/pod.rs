@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use super::{claim_spec, round_amounts, round_requirements};
 use crate::json::{Edit, Read};
 
+/// Followed by a container's name.
+pub const APP_ARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
 pub const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
 pub fn pod(pod: &mut Value) {
@@ -22,7 +24,9 @@ pub fn pod(pod: &mut Value) {
         spec.visit(list, |container| {
             container.visit("resources", request_the_limits);
             if host_network {
-                container.visit("ports", |port| port.fill_zero("hostPort", port["containerPort"].clone()));
+                container.visit("ports", |port| {
+                    port.fill("hostPort", port["containerPort"].as_i64().filter(|number| *number != 0))
+                });
             }
         });
     }

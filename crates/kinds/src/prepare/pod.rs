@@ -4,7 +4,7 @@ use muster_model::Quantity;
 use serde_json::{Value, json};
 
 use super::keep_only;
-use crate::defaults::CONTAINER_LISTS;
+use crate::defaults::{APP_ARMOR_ANNOTATION, CONTAINER_LISTS};
 use crate::json::{Edit, Read};
 
 pub fn pod(new: &mut Value, old: Option<&Value>, subresource: &str) {
@@ -88,7 +88,7 @@ fn select_by_own_labels(term: &mut Value, labels: &Value) {
 fn app_armor_from_annotations(pod: &mut Value) {
     let annotations = pod.at("metadata.annotations").entries();
     let profiles = annotations.filter_map(|(key, value)| {
-        let container = key.strip_prefix("container.apparmor.security.beta.kubernetes.io/")?;
+        let container = key.strip_prefix(APP_ARMOR_ANNOTATION)?;
         let profile = match value.text() {
             "unconfined" => json!({"type": "Unconfined"}),
             "runtime/default" => json!({"type": "RuntimeDefault"}),

@@ -42,7 +42,13 @@ pub fn client_config(config: Field) {
         let plain = !host.is_empty() && !host.contains(['@', ' ']) && !rest.contains(['?', '#']);
         (!plain).then_some("must be https://host[/path], without a user, query or fragment")
     });
-    let service = config.at("service").requires(&["name", "namespace"]);
+    let Some(service) = config.at("service").present() else { return };
+    // Kubernetes reports each of these two at the other's path.
+    for (key, path) in [("name", "namespace"), ("namespace", "name")] {
+        if service.value[key].is_blank() {
+            service.at(path).missing(format_args!("service {key} is required"));
+        }
+    }
     service.at("port").port();
     service.at("path").optional().is(syntax::absolute_path).is(|path| {
         let inner = path.strip_prefix('/').unwrap_or(path);

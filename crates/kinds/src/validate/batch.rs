@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_model::Selector;
 use serde::Deserialize;
 
-use super::workloads::{counts, selects_own_template};
+use super::workloads::{counts, selects_if_sound};
 use super::{Field, meta, pod};
 use crate::json::{Edit, Read};
 use crate::syntax;
@@ -15,17 +15,13 @@ const MOST_INDEXES: i64 = 100_000;
 pub fn job(job: Field) {
     let spec = job.at("spec");
     job_spec(spec);
-    let selector = spec.at("selector").needed();
-    if selector.is_set() && selector.passes(meta::selector) {
-        selects_own_template(spec, &Selector::deserialize(selector.value).unwrap_or_default());
-    } else if !selector.is_set() {
-        spec.at("template.metadata.labels").invalid("`selector` does not match template `labels`");
+    spec.at("selector").needed();
+    selects_if_sound(spec);
+    if spec.value["manualSelector"] != true {
+        generated_labels(job);
     }
     if job.is_update() {
         return update(job);
-    }
-    if spec.value["manualSelector"] != true {
-        generated_labels(job);
     }
     let (name, completions) = (job.at("metadata.name"), spec.value["completions"].int());
     if spec.value["completionMode"] == "Indexed" && completions > 0 {
@@ -42,7 +38,8 @@ fn generated_labels(job: Field) {
         ("controller-uid", "uid"),
         ("batch.kubernetes.io/controller-uid", "uid"),
     ];
-    for (label, source) in generated {
+    let expected = |label: &str| !job.is_update() || !label.contains('/') || labels.old[label].is_string();
+    for (label, source) in generated.into_iter().filter(|(label, _)| expected(label)) {
         labels
             .key(label)
             .must(labels.value[label].text() == metadata[source].text(), format_args!("must be {}", metadata[source]));
@@ -114,8 +111,10 @@ fn indexes(spec: Field) {
     if most_failed.is_set() {
         per_index.needed();
     }
-    if spec.at("completionMode").one_of(&["NonIndexed", "Indexed"]).text() != "Indexed" {
-        for field in [per_index, most_failed, success] {
+    let mode = spec.at("completionMode").one_of(&["NonIndexed", "Indexed"]);
+    if mode.text() != "Indexed" {
+        let known = !mode.is_set() || mode.text() == "NonIndexed";
+        for field in [per_index, most_failed].into_iter().filter(|_| known).chain([success]) {
             field.must(!field.is_set(), "requires indexed completion mode");
         }
         return;

@@ -212,6 +212,10 @@ pub fn quota_status(quota: Field) {
 }
 
 pub fn event(event: Field) {
+    any_event(event, "reportingComponent");
+}
+
+fn any_event(event: Field, reporter: &'static str) {
     let (own, involved) = (event.value.at("metadata.namespace").text(), event.at("involvedObject.namespace"));
     let for_cluster = !involved.is_set() && (own == "default" || event.has("eventTime") && own == "kube-system");
     let fits = for_cluster || involved.text() == own || event.has("eventTime") && involved.is_set();
@@ -219,7 +223,7 @@ pub fn event(event: Field) {
     if !event.has("eventTime") {
         return;
     }
-    event.at("reportingComponent").required().is(syntax::qualified);
+    event.renamed("reportingComponent", reporter).required().is(syntax::qualified);
     for key in ["reportingInstance", "action", "reason"] {
         event.at(key).required().at_most_bytes(128);
     }
@@ -228,7 +232,7 @@ pub fn event(event: Field) {
 
 /// An Event written through `events.k8s.io`.
 pub fn strict_event(new: Field) {
-    event(new);
+    any_event(new, "reportingController");
     if let Some(series) = new.at("series").present() {
         series.at("count").at_least(2);
         series.at("lastObservedTime").needed();
@@ -272,5 +276,7 @@ pub fn runtime_class(class: Field) {
     class.at("handler").immutable().is(syntax::label);
     resources::amounts(class.renamed("overhead.podFixed", "overhead.limits"), resources::container_resource);
     meta::labels(class.at("scheduling.nodeSelector"));
-    placement::tolerations(class.at("scheduling.tolerations"));
+    let (tolerations, mut seen) = (class.at("scheduling.tolerations"), BTreeSet::new());
+    placement::tolerations(tolerations.at("tolerations").holding(tolerations));
+    tolerations.items().filter(|toleration| !seen.insert(toleration.value.to_string())).for_each(Field::duplicate);
 }

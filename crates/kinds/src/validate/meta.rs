@@ -1,15 +1,16 @@
 //! Metadata, label selectors and conditions: what many kinds have.
 
-use muster_model::Problem;
+use muster_model::{Problem, Resource};
 
 use super::Field;
 use crate::Kind;
 use crate::json::Read;
-use crate::syntax::{self, Syntax};
+use crate::syntax;
 
 const MOST_ANNOTATION_BYTES: usize = 256 * 1024;
 
-pub fn metadata(metadata: Field, kind: &Kind) {
+pub fn metadata(object: Field, kind: &Kind) {
+    let metadata = object.at("metadata");
     if metadata.is_update() {
         // Only a delete starts a deletion.
         for key in
@@ -18,14 +19,29 @@ pub fn metadata(metadata: Field, kind: &Kind) {
             metadata.at(key).immutable();
         }
     } else {
-        names(metadata, kind.row.name);
+        let name = metadata.at("name").optional().is(kind.row.name);
+        if !name.is_set() {
+            name.missing("name or generateName is required");
+        }
         if kind.namespaced {
             metadata.at("namespace").required().is(syntax::label);
         }
     }
+    if let Some(prefix) = metadata.at("generateName").present() {
+        // Random letters will follow, so a prefix may end in a hyphen.
+        let completed = prefix.text().strip_suffix('-').map(|stem| format!("{stem}a"));
+        prefix.check_text(completed.as_deref().unwrap_or(prefix.text()), kind.row.name);
+    }
     metadata.at("uid").immutable();
     metadata.at("generation").at_least(0);
-    labels(metadata.at("labels"));
+    // A Job that has only the four labels generated for its template is told of their faults there.
+    let own = metadata.at("labels");
+    if kind.resource != Resource::Jobs
+        || own.value.entries().count() != 4
+        || own.value != object.value.at("spec.template.metadata.labels")
+    {
+        labels(own);
+    }
     annotations(metadata.at("annotations"));
     owners(metadata.at("ownerReferences"));
 
@@ -46,18 +62,6 @@ pub fn metadata(metadata: Field, kind: &Kind) {
                 "no new finalizers can be added if the object is being deleted, found new finalizers {added:?}"
             ));
         }
-    }
-}
-
-fn names(metadata: Field, syntax: Syntax) {
-    if let Some(prefix) = metadata.at("generateName").present() {
-        // Random letters will follow, so a prefix may end in a hyphen.
-        let completed = prefix.text().strip_suffix('-').map(|stem| format!("{stem}a"));
-        prefix.check_text(completed.as_deref().unwrap_or(prefix.text()), syntax);
-    }
-    match metadata.at("name") {
-        name if name.is_blank() => name.missing("name or generateName is required"),
-        name => _ = name.is(syntax),
     }
 }
 
@@ -105,12 +109,12 @@ pub fn selector(selector: Field) {
     }
     labels(selector.at("matchLabels"));
     for requirement in selector.at("matchExpressions").items() {
-        set_requirement(requirement, "not a valid selector operator");
+        set_requirement(requirement, syntax::label_value);
     }
 }
 
 /// A key, one of the four set operators, and values.
-pub fn set_requirement(requirement: Field, unknown_operator: &str) {
+pub fn set_requirement(requirement: Field, value: syntax::Syntax) {
     let (operator, values) = (requirement.at("operator"), requirement.at("values"));
     match operator.text() {
         "In" | "NotIn" if values.is_blank() => values.missing("must be specified when `operator` is 'In' or 'NotIn'"),
@@ -118,10 +122,10 @@ pub fn set_requirement(requirement: Field, unknown_operator: &str) {
         "Exists" | "DoesNotExist" => {
             values.optional().forbidden("may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
         }
-        _ => operator.invalid(unknown_operator),
+        _ => operator.invalid("not a valid selector operator"),
     }
     requirement.at("key").is(syntax::qualified);
-    values.each_is(syntax::label_value);
+    values.each_is(value);
 }
 
 pub fn conditions(conditions: Field) {

@@ -36,7 +36,7 @@ pub fn object(kind: &Kind, new: &Value, old: Option<&Value>, subresource: &str) 
     };
     inspect(&stored(new), old.map(stored).as_deref(), |object| {
         if kind.stored {
-            meta::metadata(object.at("metadata"), kind);
+            meta::metadata(object, kind);
         }
         match subresource {
             _ if kind.is_custom() => {

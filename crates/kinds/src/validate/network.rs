@@ -1,5 +1,7 @@
 //! The kinds of `networking.k8s.io`.
 
+use std::collections::BTreeSet;
+
 use ipnet::IpNet;
 
 use super::Field;
@@ -135,5 +137,6 @@ pub fn ip_address(address: Field) {
 
 pub fn service_cidr(range: Field) {
     let ranges = range.at("spec.cidrs").immutable().required().each_is(syntax::cidr);
-    ranges.must(ranges.len() <= 2, "may only hold up to 2 values");
+    let families: BTreeSet<_> = ranges.value.texts().map(|range| range.contains(':')).collect();
+    ranges.must(families.len() == ranges.len(), "may specify no more than one range for each IP family");
 }

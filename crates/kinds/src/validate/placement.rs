@@ -15,7 +15,7 @@ pub fn affinity(affinity: Field) {
         nodes.at(REQUIRED).if_set(node_selector);
         for weighted in nodes.at(PREFERRED).items() {
             weighted.at("weight").between(1, 100);
-            node_term(weighted.at("preference"));
+            node_term(weighted.at("preference"), |_| None);
         }
     });
     for pods in ["podAffinity", "podAntiAffinity"].map(|key| affinity.at(key)) {
@@ -28,16 +28,16 @@ pub fn affinity(affinity: Field) {
 }
 
 pub fn node_selector(selector: Field) {
-    selector.at("nodeSelectorTerms").required().items().for_each(node_term);
+    selector.at("nodeSelectorTerms").required().items().for_each(|term| node_term(term, syntax::label_value));
 }
 
-fn node_term(term: Field) {
+fn node_term(term: Field, value: syntax::Syntax) {
     for requirement in term.at("matchExpressions").items() {
         if matches!(requirement.value["operator"].text(), "Gt" | "Lt") {
             requirement.at("key").is(syntax::qualified);
-            one_value(requirement).each_is(syntax::label_value);
+            one_value(requirement).each_is(value);
         } else {
-            meta::set_requirement(requirement, "not a valid selector operator");
+            meta::set_requirement(requirement, value);
         }
     }
     for requirement in term.at("matchFields").items() {

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::container::{self, PROBES, Surroundings};
 use super::{Field, meta, placement, resources, security, volume};
+use crate::defaults::{APP_ARMOR_ANNOTATION, CONTAINER_LISTS};
 use crate::json::{Edit, Read, same, same_except};
 use crate::{qos_class, syntax};
 
@@ -13,7 +14,13 @@ const RUN_LISTS: [&str; 2] = ["containers", "initContainers"];
 
 pub fn pod(pod: Field) {
     let spec = pod.at("spec");
-    annotations(pod.at("metadata.annotations"));
+    let notes = pod.at("metadata.annotations");
+    annotations(notes, spec.value);
+    for (key, _) in
+        notes.value.entries().chain(notes.old.entries()).filter(|(key, _)| key.starts_with(APP_ARMOR_ANNOTATION))
+    {
+        notes.key(key).frozen("may not add, remove or update AppArmor annotations");
+    }
     if pod.is_update() && !spec.has_changed() {
         return;
     }
@@ -25,6 +32,10 @@ pub fn pod(pod: Field) {
     if pod.is_update() {
         return update(spec);
     }
+    for name in spec.at("volumes").items().filter(|volume| volume.has("ephemeral")).map(|volume| volume.at("name")) {
+        // The claim that will be made for it.
+        name.check_text(&format!("{}-{}", pod.value.at("metadata.name").text(), name.text()), syntax::subdomain);
+    }
     spec.at("ephemeralContainers").forbidden("cannot be set on create; use the ephemeralcontainers updates instead");
     if spec.has("schedulingGates") {
         spec.at("nodeName").forbidden("cannot be set until all schedulingGates have been cleared");
@@ -35,7 +46,7 @@ pub fn template(template: Field) {
     let metadata = template.holding(template.at("metadata"));
     meta::labels(metadata.at("labels"));
     meta::annotations(metadata.at("annotations"));
-    annotations(metadata.at("annotations"));
+    annotations(metadata.at("annotations"), &template.value["spec"]);
     pod_spec(template.at("spec"));
     template.at("spec.ephemeralContainers").forbidden("ephemeral containers not allowed in pod template");
 }
@@ -44,22 +55,31 @@ pub fn pod_template(holder: Field) {
     template(holder.at("template"));
 }
 
-fn annotations(annotations: Field) {
+fn annotations(annotations: Field, spec: &Value) {
     annotations.key("controller.kubernetes.io/pod-deletion-cost").is(|cost| {
         let plain = cost == "0" || !cost.starts_with(['+', '0']);
         (!plain || cost.parse::<i32>().is_err()).then_some("must be a 32bit integer")
     });
-    for (key, profile) in annotations.entries() {
-        let of_app_armor = key.starts_with("container.apparmor.security.beta.kubernetes.io/");
-        if of_app_armor
-            || key.starts_with("container.seccomp.security.alpha.")
+    let profile = |field: Field, special: &str| {
+        let known = [special, "runtime/default", "unconfined"].contains(&field.text());
+        field.must(
+            known || field.text().starts_with("localhost/"),
+            "must be runtime/default, unconfined or localhost/NAME",
+        );
+    };
+    let mut containers = None;
+    for (key, value) in annotations.entries() {
+        if let Some(name) = key.strip_prefix(APP_ARMOR_ANNOTATION) {
+            let names = || CONTAINER_LISTS.iter().flat_map(|list| spec[list].list()).map(|it| it["name"].text());
+            value.must(
+                containers.get_or_insert_with(|| BTreeSet::from_iter(names())).contains(name),
+                "container not found",
+            );
+            profile(value, "");
+        } else if key.starts_with("container.seccomp.security.alpha.")
             || key == "seccomp.security.alpha.kubernetes.io/pod"
         {
-            let special = if of_app_armor { "" } else { "docker/default" };
-            let known = [special, "runtime/default", "unconfined"].contains(&profile.text())
-                || profile.text().starts_with("localhost/");
-            let place = if of_app_armor { profile } else { annotations.at(key).holding(profile) };
-            place.must(known, "must be runtime/default, unconfined or localhost/ and a profile's name");
+            profile(annotations.at(key).holding(value), "docker/default");
         }
     }
 }
@@ -112,7 +132,7 @@ fn resource_claim<'a>(claim: Field<'a>) -> &'a str {
 fn containers(spec: Field, pod: &Surroundings) {
     let (mut names, mut host_ports) = (BTreeSet::new(), BTreeSet::new());
     spec.at("containers").required();
-    for list in crate::defaults::CONTAINER_LISTS {
+    for list in CONTAINER_LISTS {
         for container in spec.at(list).items() {
             container::container(container, pod);
             if !names.insert(container.value["name"].text()) {
@@ -146,7 +166,7 @@ fn containers(spec: Field, pod: &Surroundings) {
 }
 
 fn init_container(container: Field, pod: &Surroundings) {
-    if container.at("restartPolicy").one_of(&["Always"]).text() == "Always" {
+    if container.value["restartPolicy"] == "Always" {
         return container::probes_and_hooks(container, pod);
     }
     for key in PROBES.into_iter().chain(["lifecycle"]) {

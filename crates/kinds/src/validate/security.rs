@@ -6,6 +6,8 @@ use super::Field;
 use crate::json::Read;
 use crate::syntax;
 
+const PROFILE_TYPES: &[&str] = &["Localhost", "RuntimeDefault", "Unconfined"];
+
 fn id(id: Field) {
     id.between(0, i32::MAX.into());
 }
@@ -15,6 +17,9 @@ fn shared(context: Field) {
     id(context.at("runAsGroup"));
     context.at("seccompProfile").if_set(|seccomp| _ = profile(seccomp).is(syntax::inner_path));
     context.at("appArmorProfile").if_set(|app_armor| {
+        if !PROFILE_TYPES.contains(&app_armor.value["type"].text()) {
+            return app_armor.at("type").unsupported(PROFILE_TYPES);
+        }
         let name = profile(app_armor).at_most_bytes(4095);
         if name.is_set() {
             name.required().must(name.text().trim() == name.text(), "must not be padded with whitespace");
@@ -37,7 +42,7 @@ fn shared(context: Field) {
 
 /// Gives the local profile's name.
 fn profile(profile: Field) -> Field {
-    let kind = profile.at("type").required().one_of(&["Localhost", "RuntimeDefault", "Unconfined"]);
+    let kind = profile.at("type").required().one_of(PROFILE_TYPES);
     let name = profile.at("localhostProfile");
     match kind.text() {
         "Localhost" => name.needed(),

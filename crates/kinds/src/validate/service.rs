@@ -48,7 +48,7 @@ fn addresses(spec: Field, kind: &str) {
             format_args!("may not be set to 'None' for {kind} services"),
         );
     } else {
-        addresses.each_is(syntax::ip).must(addresses.len() <= 2, "may only hold up to 2 values");
+        addresses.each_is(syntax::ip).must(addresses.len() < 2, "may hold only one address in a single-stack cluster");
     }
     addresses.must(!first.is_set() || *first.value == spec.value["clusterIP"], "element [0] must match clusterIP");
     first.must(first.old.is_null() || !first.has_changed(), "may not change once set");

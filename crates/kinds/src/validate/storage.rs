@@ -1,6 +1,6 @@
 //! PersistentVolumes, their claims, and the kinds of `storage.k8s.io`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Field, meta, placement, volume};
 use crate::json::{Edit, Read, same_except};
@@ -55,7 +55,9 @@ pub fn claim(claim: Field) {
         );
     }
     let wanted = size.value.quantity();
-    if wanted < size.old.quantity() && wanted <= claim.old.at("status.capacity.storage").quantity() {
+    if wanted < size.old.quantity()
+        && wanted <= claim.old.at("status.capacity.storage").quantity().or(Some(Default::default()))
+    {
         size.refuse("field can not be less than status.capacity");
     }
     spec.at("volumeMode").reported_at("volumeMode").immutable();
@@ -102,6 +104,13 @@ fn volume_spec(spec: Field) {
     access_modes(spec);
     let policy = spec.at("persistentVolumeReclaimPolicy").one_of(&["Delete", "Recycle", "Retain"]);
     spec.at("nodeAffinity").if_set(|affinity| affinity.at("required").needed().if_set(placement::node_selector));
+    let attributes = spec.at("volumeAttributesClassName");
+    if attributes.is_set() || attributes.old.is_string() {
+        attributes.required();
+    }
+    if attributes.is_set() && !spec.has("csi") {
+        spec.at("csi").missing("has to be specified when using volumeAttributesClassName");
+    }
     let Some((kind, source)) = volume::only_source(spec) else { return };
     volume::storage_source(kind, source);
     match kind {
@@ -111,15 +120,14 @@ fn volume_spec(spec: Field) {
         }
         "csi" => {
             source.requires(&["volumeHandle"]).at("driver").required().is(syntax::driver_name);
-            for (key, _) in source.value.entries().filter(|(key, _)| key.ends_with("SecretRef")) {
+            for (key, _) in
+                source.value.entries().filter(|(key, _)| key.ends_with("SecretRef") && *key != "nodeStageSecretRef")
+            {
                 source.at(key).at("name").required().is(syntax::subdomain);
                 source.at(key).at("namespace").required().is(syntax::label);
             }
         }
         _ => {}
-    }
-    if kind != "csi" && spec.has("volumeAttributesClassName") {
-        spec.at("csi").missing("has to be specified when using volumeAttributesClassName");
     }
 }
 
@@ -143,7 +151,7 @@ pub fn class(class: Field) {
     class.at("volumeBindingMode").immutable().one_of(&["Immediate", "WaitForFirstConsumer"]);
     let mut seen = BTreeSet::new();
     for term in class.at("allowedTopologies").items() {
-        let expressions = term.at("matchLabelExpressions").unique("key");
+        let expressions = term.at("matchLabelExpressions").required().unique("key");
         for expression in expressions.items() {
             expression.at("key").is(syntax::qualified);
             expression.at("values").required().unique("");
@@ -157,9 +165,7 @@ pub fn class(class: Field) {
 pub fn attributes_class(class: Field) {
     class.at("driverName").frozen("updates to driverName are forbidden.").required().is(syntax::annotation_key);
     parameters(class.at("parameters"));
-    class.at("parameters").required().entries().for_each(|(_, value)| {
-        class.at("parameters").must(!value.is_blank(), "field can not be empty.");
-    });
+    class.at("parameters").required();
 }
 
 pub fn driver(driver: Field) {
@@ -177,7 +183,11 @@ pub fn driver(driver: Field) {
 }
 
 pub fn csi_node(node: Field) {
-    for driver in node.at("spec.drivers").unique("name").items() {
+    let drivers = node.at("spec.drivers").unique("name");
+    let before: BTreeMap<_, _> = drivers.old.list().iter().map(|driver| (driver["name"].text(), driver)).collect();
+    for driver in drivers.items() {
+        let kept = before.get(driver.value["name"].text()).is_none_or(|before| *before == driver.value);
+        drivers.holding(driver).must(kept, "field is immutable");
         driver.at("name").required().is(syntax::driver_name);
         let id = driver.at("nodeID").required();
         id.must(id.text().len() <= 256, "must be 256 characters or less");

@@ -25,7 +25,10 @@ pub fn volumes<'a>(volumes: Field<'a>) -> BTreeMap<&'a str, &'a Value> {
                 name.duplicate();
             }
             if let Some((kind, source)) = only_source(volume) {
-                pod_source(kind, source);
+                pod_source(
+                    kind,
+                    if kind == "gcePersistentDisk" { volume.renamed(kind, "persistentDisk") } else { source },
+                );
             }
         }) {
             sound.insert(name.text(), volume.value);
@@ -67,7 +70,9 @@ fn pod_source(kind: &str, source: Field) {
         "gitRepo" => _ = source.requires(&["repository"]).at("directory").is(syntax::inner_path),
         "csi" => {
             source.at("driver").required().is(syntax::driver_name);
-            source.at("nodePublishSecretRef").if_set(|secret| _ = secret.at("name").required().is(syntax::subdomain));
+            source
+                .at("nodePublishSecretRef")
+                .if_set(|secret| _ = source.holding(secret).at("name").required().is(syntax::subdomain));
         }
         "ephemeral" => source.at("volumeClaimTemplate").needed().if_set(|template| {
             let metadata = template.at("metadata");

@@ -8,25 +8,27 @@ use super::{Field, pod, storage};
 use crate::json::{Edit, Read, same_except};
 use crate::syntax;
 
-pub fn selects_own_template(spec: Field, selector: &Selector) {
+fn selects_own_template(spec: Field, selector: Option<Selector>) {
     let labels = spec.at("template.metadata.labels");
-    let matches = selector.matches(&Labels::deserialize(labels.value).unwrap_or_default());
-    labels.must(matches, "`selector` does not match template `labels`");
+    let own = Labels::deserialize(labels.value).unwrap_or_default();
+    labels.must(selector.is_some_and(|selector| selector.matches(&own)), "`selector` does not match template `labels`");
+}
+
+/// Gives whether the selector is well formed. If so, it must select the template, which an absent one does not.
+pub fn selects_if_sound(spec: Field) -> bool {
+    let selector = spec.at("selector");
+    let sound = selector.passes(meta::selector);
+    if sound {
+        selects_own_template(spec, Option::deserialize(selector.value).unwrap_or_default());
+    }
+    sound
 }
 
 /// Gives whether the selector is well formed.
 fn selector(spec: Field) -> bool {
-    let selector = spec.at("selector");
-    if !selector.is_set() {
-        selector.missing("");
-        spec.at("template.metadata.labels").invalid("`selector` does not match template `labels`");
-        return true;
-    }
-    selector.must(!selector.is_blank(), "empty selector is invalid");
-    let sound = selector.passes(meta::selector);
-    if sound {
-        selects_own_template(spec, &Selector::deserialize(selector.value).unwrap_or_default());
-    }
+    let (selector, sound) = (spec.at("selector").needed(), selects_if_sound(spec));
+    selector.must(!selector.is_set() || !selector.is_blank(), "empty selector is invalid");
+    selector.must(sound, "invalid label selector");
     sound
 }
 
@@ -50,7 +52,7 @@ pub fn replication_controller(controller: Field) {
     let spec = controller.at("spec");
     let selector = Labels::deserialize(spec.at("selector").required().value).unwrap_or_default();
     spec.at("template").needed().if_set(|template| {
-        selects_own_template(spec, &Selector::from(&selector));
+        selects_own_template(spec, Some(Selector::from(&selector)));
         pod::template(template);
     });
     keeps_running(spec);
@@ -77,11 +79,9 @@ pub fn deployment(deployment: Field) {
 pub fn daemon_set(set: Field) {
     let spec = set.at("spec");
     spec.at("selector").immutable();
-    if spec.has("selector") {
-        selector(spec);
-    } else {
-        spec.at("template.metadata.labels").invalid("`selector` does not match template `labels`");
-    }
+    let selector = spec.at("selector");
+    selector.must(!selector.is_set() || !selector.is_blank(), "empty selector is invalid");
+    selects_if_sound(spec);
     pod::template(spec.at("template"));
     keeps_running(spec);
     spec.at("revisionHistoryLimit").at_least(0);
@@ -115,12 +115,15 @@ pub fn stateful_set(set: Field) {
         stateful_template(spec);
     }
     keeps_running(spec);
-    spec.at("serviceName").optional().is(syntax::label);
+
     spec.at("ordinals.start").at_least(0);
     spec.at("podManagementPolicy").one_of(&["OrderedReady", "Parallel"]);
     spec.at("persistentVolumeClaimRetentionPolicy.whenDeleted").one_of(&["Retain", "Delete"]);
     spec.at("persistentVolumeClaimRetentionPolicy.whenScaled").one_of(&["Retain", "Delete"]);
-    spec.at("volumeClaimTemplates").items().for_each(|template| storage::claim_spec(template.at("spec")));
+    if !spec.is_update() {
+        spec.at("serviceName").optional().is(syntax::label);
+        spec.at("volumeClaimTemplates").items().for_each(|template| storage::claim_spec(template.at("spec")));
+    }
     let (strategy, rolling) = (spec.at("updateStrategy"), spec.at("updateStrategy.rollingUpdate"));
     match strategy.value["type"].text() {
         "OnDelete" => _ = rolling.must(!rolling.is_set(), "only allowed for updateStrategy 'RollingUpdate'"),
