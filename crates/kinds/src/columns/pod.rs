@@ -33,7 +33,7 @@ struct Restarts<'a> {
 
 impl<'a> Restarts<'a> {
     fn add(&mut self, container: &'a Value) {
-        self.count += container["restartCount"].int();
+        self.count = self.count.saturating_add(container["restartCount"].int());
         self.last = self.last.max(container.at("lastState.terminated.finishedAt").as_str());
     }
 }
@@ -99,26 +99,18 @@ impl<'a> Summary<'a> {
 
     /// The first container in trouble names the status.
     fn read_containers(&mut self, pod: &'a Value) {
-        let (mut any_running, mut failure) = (false, None);
+        let mut any_running = false;
         for container in pod.at("status.containerStatuses").list().iter().rev() {
             self.restarts.add(container);
             if let Some(trouble) = trouble(container) {
-                if container.at("state.terminated.exitCode").int() != 0 {
-                    failure = Some(trouble.clone());
-                }
                 self.status = trouble;
             } else if container["ready"] == true && container.at("state.running").is_object() {
                 any_running = true;
                 self.ready += 1;
             }
         }
-        if self.status == "Completed" {
-            match failure {
-                _ if any_running && is_true(pod, "Ready") => self.status = "Running".to_owned(),
-                Some(failure) => self.status = failure,
-                None if any_running => self.status = "NotReady".to_owned(),
-                None => {}
-            }
+        if self.status == "Completed" && any_running {
+            self.status = if is_true(pod, "Ready") { "Running" } else { "NotReady" }.to_owned();
         }
     }
 }

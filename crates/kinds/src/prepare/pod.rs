@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::Quantity;
 use serde_json::{Value, json};
@@ -109,19 +109,34 @@ fn app_armor_from_annotations(pod: &mut Value) {
 /// Fields of features that Kubernetes 1.34 has switched off.
 pub fn drop_disabled_fields(spec: &mut Value) {
     spec.remove("hostnameOverride");
+    let images = spec["volumes"].list().iter().filter(|volume| volume["image"].is_object());
+    let images: BTreeSet<_> = images.map(|volume| volume["name"].text().to_owned()).collect();
+    let drop_images = |holder: &mut Value, list: &str| {
+        if !images.is_empty() {
+            let kept = holder[list].list().iter().filter(|item| !images.contains(item["name"].text()));
+            let kept: Vec<_> = kept.cloned().collect();
+            holder.set(list, (!kept.is_empty()).then_some(kept));
+        }
+    };
+    drop_images(spec, "volumes");
     for list in CONTAINER_LISTS {
         spec.visit(list, |container| {
+            drop_images(container, "volumeMounts");
             container.remove("restartPolicyRules");
-            container.visit("lifecycle", |lifecycle| _ = lifecycle.remove("stopSignal"));
+            if list != "initContainers" || container["restartPolicy"] != "Always" {
+                container.remove("restartPolicy");
+            }
+            if !container.at("lifecycle.stopSignal").is_null() {
+                let mut lifecycle = container.remove("lifecycle");
+                lifecycle.remove("stopSignal");
+                container.set("lifecycle", (!lifecycle.is_blank()).then_some(lifecycle));
+            }
             container.visit("env.valueFrom", |source| _ = source.remove("fileKeyRef"));
         });
     }
-    spec.visit("volumes", |volume| {
-        volume.remove("image");
-        volume.visit("projected.sources", |source| {
-            source.remove("clusterTrustBundle");
-            source.remove("podCertificate");
-        });
+    spec.visit("volumes.projected.sources", |source| {
+        source.remove("clusterTrustBundle");
+        source.remove("podCertificate");
     });
 }
 

@@ -6,7 +6,7 @@ use muster_model::Selector;
 use serde::Deserialize;
 
 use super::workloads::{counts, selects_if_sound};
-use super::{Field, meta, pod};
+use super::{Field, pod};
 use crate::json::{Edit, Read};
 use crate::syntax;
 

@@ -32,7 +32,12 @@ pub fn pod(pod: Field) {
     if pod.is_update() {
         return update(spec);
     }
-    for name in spec.at("volumes").items().filter(|volume| volume.has("ephemeral")).map(|volume| volume.at("name")) {
+    for name in spec
+        .at("volumes")
+        .items()
+        .filter(|volume| volume.has("ephemeral") && pod.has("metadata.name"))
+        .map(|volume| volume.at("name"))
+    {
         // The claim that will be made for it.
         name.check_text(&format!("{}-{}", pod.value.at("metadata.name").text(), name.text()), syntax::subdomain);
     }
@@ -139,10 +144,7 @@ fn containers(spec: Field, pod: &Surroundings) {
                 container.at("name").duplicate();
             }
             match list {
-                "containers" => {
-                    container::probes_and_hooks(container, pod);
-                    container.at("restartPolicy").forbidden("may not be set for non-init containers");
-                }
+                "containers" => container::probes_and_hooks(container, pod),
                 "initContainers" => {
                     // They run one at a time, so each may use the same ports.
                     host_ports.clear();
@@ -175,7 +177,7 @@ fn init_container(container: Field, pod: &Surroundings) {
 }
 
 fn ephemeral_container(container: Field, pod: &Surroundings) {
-    for key in PROBES.into_iter().chain(["lifecycle", "ports", "resources", "resizePolicy", "restartPolicy"]) {
+    for key in PROBES.into_iter().chain(["lifecycle", "ports", "resources", "resizePolicy"]) {
         container.at(key).optional().forbidden("cannot be set for an Ephemeral Container");
     }
     for mount in container.at("volumeMounts").items() {

@@ -72,7 +72,7 @@ fn pod_source(kind: &str, source: Field) {
             source.at("driver").required().is(syntax::driver_name);
             source
                 .at("nodePublishSecretRef")
-                .if_set(|secret| _ = source.holding(secret).at("name").required().is(syntax::subdomain));
+                .if_set(|secret| _ = source.holding(secret.requires(&["name"])).at("name").is(syntax::subdomain));
         }
         "ephemeral" => source.at("volumeClaimTemplate").needed().if_set(|template| {
             let metadata = template.at("metadata");
