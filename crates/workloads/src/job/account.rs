@@ -81,7 +81,9 @@ impl<'a> Account<'a> {
         if let Some((_, (_, evidence))) = failures.iter().find(|(_, (action, _))| *action == Action::FailJob) {
             self.conclude(FAILURE, "PodFailurePolicy", evidence);
         }
-        if let Some(limit) = self.spec.backoff_limit_per_index {
+        // The pods that a verdict stops do not fail their indexes.
+        let is_decided = [FAILURE, SUCCESS].iter().any(|kind| Job::of(self.job).status.holding(kind).is_some());
+        if let Some(limit) = self.spec.backoff_limit_per_index.filter(|_| !is_decided) {
             let spent = failures.iter().filter(|(pod, (action, _))| match action {
                 Action::Ignore => false,
                 Action::FailIndex => true,

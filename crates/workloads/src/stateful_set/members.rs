@@ -122,14 +122,7 @@ impl<'a> Members<'a> {
         };
         let pods = self.pods.iter().rev().filter(|(_, pod)| !pod.meta.is_deleting());
         let dead_ends = pods.filter(|(ordinal, pod)| Health::of(pod).has_ended() || is_stuck(**ordinal, pod));
-        for (_, pod) in dead_ends.take(Plan::BATCH) {
-            if Health::of(pod).phase == Phase::Failed {
-                let (namespace, set) = (self.set.namespace(), self.set.name());
-                let message = format!("StatefulSet {namespace}/{set} is recreating failed Pod {}", pod.name());
-                plan.warning(self.set, "RecreatingFailedPod", message);
-            }
-            self.delete(pod, plan);
-        }
+        dead_ends.take(Plan::BATCH).for_each(|(_, pod)| self.delete(pod, plan));
     }
 
     /// Creates missing pods, and tells whether all were there and available.

@@ -109,6 +109,17 @@ fn each_index_has_retries_of_its_own() {
 }
 
 #[test]
+fn too_many_failed_indexes_stop_the_others_without_failing_them() {
+    let mut cluster = job(
+        json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2, "backoffLimitPerIndex": 0, "maxFailedIndexes": 0}),
+    );
+    cluster.exit(&indexed(&cluster, 0), 1);
+    cluster.run_pods();
+    assert_eq!(cluster.condition("Failed"), "True MaxFailedIndexesExceeded");
+    assert_eq!(json!([cluster.status()["failedIndexes"], cluster.status()["failed"]]), json!(["0", 2]));
+}
+
+#[test]
 fn the_success_policy_ends_the_job_with_its_leader() {
     let policy = json!({"rules": [{"succeededIndexes": "0"}]});
     let mut cluster =
