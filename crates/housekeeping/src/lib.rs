@@ -7,11 +7,13 @@ mod fixtures;
 mod furnishing;
 mod garbage;
 mod namespaces;
+mod starters;
 
 use muster_model::{Controller, Plan, Ref};
 use serde_json::json;
 
 pub use fixtures::Fixtures;
+pub use starters::{Starter, Starters};
 
 /// `root_ca` is the PEM that pods use to check the API server.
 pub fn controllers(root_ca: &str) -> Vec<Box<dyn Controller>> {

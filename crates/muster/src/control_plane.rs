@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use muster_admission::Admission;
 use muster_cluster::{Cluster, Parts, Running};
-use muster_housekeeping::Fixtures;
+use muster_housekeeping::{Fixtures, Starters};
 use muster_model::{Controller, Resource, Write};
 use muster_node::simulated::{self, Fleet};
 use muster_placement::usage::Meter;
@@ -53,6 +53,7 @@ pub async fn start(backend: impl Backend, surroundings: Surroundings) -> Result<
 
 fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {
     let mut controllers: Vec<Box<dyn Controller>> = vec![Box::new(Fixtures::new(fixtures(surroundings)))];
+    controllers.push(Box::new(Starters::new(muster_gateway::STARTERS)));
     controllers.extend(muster_housekeeping::controllers(surroundings.credentials.ca_certificate()));
     // A pod that turns ready becomes an endpoint before a rollout stops the one it replaces.
     controllers.extend(muster_services::controllers());
