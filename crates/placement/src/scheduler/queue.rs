@@ -1,7 +1,7 @@
 //! The pods without a node: those to try next, and those that wait for something to change.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use muster_model::{Key, Labels, Object, State, Text};
 
@@ -40,7 +40,7 @@ struct Waiting {
 
 #[derive(Default)]
 pub struct Queue {
-    tickets: BTreeMap<Key, Ticket>,
+    tickets: HashMap<Key, Ticket>,
     waiting: BTreeMap<Ticket, Waiting>,
     ready: BTreeSet<Ticket>,
     parked: BTreeMap<Class, BTreeSet<Ticket>>,
