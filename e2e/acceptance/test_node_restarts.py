@@ -245,7 +245,7 @@ def test_on_a_disk_that_something_else_has_filled_pods_serve_and_can_be_deleted(
     start(k, pod(shell(IDLE)))
     _, node_port = expose(k, "web", 80)
     eventually(lambda: fetch(NODE_IP, node_port) == "v1")
-    subprocess.run(["dd", "if=/dev/zero", f"of={up.folder}/ballast", "bs=64k"], capture_output=True)
+    subprocess.run(["dd", "if=/dev/zero", f"of={up.folder}/ballast", "bs=64k"], capture_output=True, check=False)
     assert shutil.disk_usage(up.folder).free < 64 << 10
     k("delete", "pod", "p", "--timeout=30s")
     consistently(lambda: fetch(NODE_IP, node_port) == "v1", 12)
@@ -272,7 +272,7 @@ def test_without_root_a_node_is_refused_in_one_line_and_simulated_ones_run():
         os.chmod(home, 0o777)
         program, data = shutil.copy(os.environ["MUSTER"], home), Path(home, "data")
         command = [program, "up", "--data-dir", str(data)]
-        done = subprocess.run(command, user=65534, capture_output=True, text=True, timeout=30)
+        done = subprocess.run(command, user=65534, capture_output=True, text=True, timeout=30, check=False)
         assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "--no-node" in done.stderr
         assert not data.exists()
 
@@ -282,7 +282,7 @@ def test_without_root_a_node_is_refused_in_one_line_and_simulated_ones_run():
             eventually(lambda: k(config, "create", "deployment", "web", "--image=anything", "--replicas=9"))
             k(config, "rollout", "status", "deployment/web", "--timeout=60s")
             assert {item["spec"]["nodeName"] for item in k.items(config, "pods")} == {"sim-0", "sim-1", "sim-2"}
-            assert subprocess.run([program, "down", "--data-dir", data], user=65534, timeout=60).returncode == 0
+            subprocess.run([program, "down", "--data-dir", data], user=65534, timeout=60, check=True)
             assert process.wait(30) == 0
         finally:
             process.kill()
