@@ -54,11 +54,7 @@ pub async fn start(backend: impl Backend, surroundings: Surroundings) -> Result<
 fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {
     let mut controllers: Vec<Box<dyn Controller>> = vec![Box::new(Fixtures::new(fixtures(surroundings)))];
     controllers.push(Box::new(Starters::new(muster_gateway::STARTERS)));
-    controllers.extend(muster_housekeeping::controllers(surroundings.credentials.ca_certificate()));
-    // A pod that turns ready becomes an endpoint before a rollout stops the one it replaces.
-    controllers.extend(muster_services::controllers());
-    controllers.extend(muster_workloads::controllers());
-    controllers.extend(muster_placement::controllers(surroundings.meter.clone()));
+    controllers.extend(muster_controllers::all(surroundings.credentials.ca_certificate(), surroundings.meter.clone()));
     let (fleet, count) = &surroundings.simulated;
     controllers.push(fleet.controller(simulated::Settings { nodes: Some(*count), leases: true }));
     controllers.push(token_secret_controller(surroundings.credentials.clone()));

@@ -4,6 +4,7 @@ use std::fmt::{Display, Write as _};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use muster_controllers::NODE_HEALTH;
 use muster_engine::Sandbox;
 use muster_model::{
     ApiError, Change, Controller, Key, Plan, Resource, Revision, State, Time, World, Write, stable_hash,
@@ -19,7 +20,6 @@ use crate::{Verdict, conduct, seen};
 
 /// More plans than this without the clock moving are a hot loop.
 const MOST_STEPS_AT_ONCE: usize = 5_000;
-const NODE_HEALTH: &str = "node-controller";
 
 pub struct Stage {
     sandbox: Sandbox,
@@ -79,10 +79,7 @@ impl Stage {
     /// Loses all that the controllers hold in memory.
     pub fn restart(&mut self) {
         self.note("the server starts");
-        let mut controllers = muster_housekeeping::controllers("no certificate");
-        controllers.extend(muster_workloads::controllers());
-        controllers.extend(muster_placement::controllers(Meter::new(Arc::new(self.fleet.clone()))));
-        controllers.extend(muster_services::controllers());
+        let mut controllers = muster_controllers::all("no certificate", Meter::new(Arc::new(self.fleet.clone())));
         controllers.push(self.fleet.controller(simulated::Settings { nodes: None, leases: self.has_leases }));
         controllers.retain(|controller| self.has_leases || controller.name() != NODE_HEALTH);
         let watched = |inner| Box::new(Watched { inner, watch: self.watch.clone() }) as Box<dyn Controller>;
