@@ -14,6 +14,7 @@ mod pressure;
 mod probes;
 mod registration;
 mod streams;
+mod traffic_report;
 mod upkeep;
 
 use std::net::Ipv4Addr;
@@ -57,6 +58,7 @@ impl Agent {
         let mut tasks = JoinSet::new();
         tasks.spawn(dispatcher.run(state, changes, events));
         tasks.spawn(upkeep::run(host.clone()));
+        tasks.spawn(traffic_report::run(host.clone()));
         Ok(Self { host, _tasks: tasks })
     }
 

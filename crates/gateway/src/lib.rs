@@ -2,8 +2,20 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+mod certificate;
+mod gateways;
+mod ingresses;
+mod resolution;
+mod routes;
 mod starters;
+mod status;
+pub mod table;
 
+use std::collections::BTreeMap;
+
+pub use certificate::Certificate;
+use muster_model::Controller;
+pub use resolution::Resolution;
 pub use starters::STARTERS;
 
 const GROUP: &str = "gateway.networking.k8s.io";
@@ -11,3 +23,13 @@ const GROUP: &str = "gateway.networking.k8s.io";
 const GATEWAY_CONTROLLER: &str = "muster.dev/gateway";
 /// The `controller` of muster's IngressClasses.
 const INGRESS_CONTROLLER: &str = "muster.dev/ingress";
+
+/// The annotation of a node's traffic Lease that holds its [`Ports`].
+pub const PORTS_ANNOTATION: &str = "muster.dev/ports";
+
+/// The ports that a node's proxy was asked to open, each with the error if it could not.
+pub type Ports = BTreeMap<u16, Option<String>>;
+
+pub fn controllers() -> Vec<Box<dyn Controller>> {
+    vec![Box::new(status::StatusController::default())]
+}

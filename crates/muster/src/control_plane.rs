@@ -55,6 +55,7 @@ fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {
     let mut controllers: Vec<Box<dyn Controller>> = vec![Box::new(Fixtures::new(fixtures(surroundings)))];
     controllers.push(Box::new(Starters::new(muster_gateway::STARTERS)));
     controllers.extend(muster_controllers::all(surroundings.credentials.ca_certificate(), surroundings.meter.clone()));
+    controllers.extend(muster_gateway::controllers());
     let (fleet, count) = &surroundings.simulated;
     controllers.push(fleet.controller(simulated::Settings { nodes: Some(*count), leases: true }));
     controllers.push(token_secret_controller(surroundings.credentials.clone()));

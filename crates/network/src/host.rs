@@ -96,6 +96,9 @@ pub fn tear_down(data_dir: &Path) -> Result<()> {
     requests.delete_address(LOOPBACK, GATEWAY);
     let gone = [libc::ENODEV, libc::ESRCH, libc::EADDRNOTAVAIL];
     tolerate(routing.execute(&requests), &gone).doing("remove the pods' links and routes")?;
+    let undelivered = routing.execute(Requests::default().deliver_marked(false));
+    tolerate(undelivered, &[libc::ESRCH, libc::ENOENT, libc::EOPNOTSUPP, libc::EAFNOSUPPORT])
+        .doing("remove the proxy's route")?;
     let mark = data_dir.join("network").join(FORWARDING_WAS_OFF);
     if mark.exists() {
         fs::write(FORWARDING, "0").and_then(|()| fs::remove_file(mark)).doing("turn off IP forwarding")?;

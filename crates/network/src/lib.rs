@@ -11,6 +11,7 @@ mod kernel;
 mod links;
 mod network;
 mod ports;
+mod proxying;
 mod resident;
 mod rules;
 mod sockets;
@@ -20,6 +21,8 @@ mod worker;
 
 pub use error::Error;
 pub use host::tear_down;
+pub use muster_gateway::PORTS_ANNOTATION;
+pub use muster_proxy::Status as TrafficStatus;
 pub use muster_services::BALANCER_LABEL;
 pub use muster_services::addresses::*;
 pub use network::{Network, Settings, Withdrawal};

@@ -50,6 +50,7 @@ pub struct Network(Arc<Shared>);
 struct Shared {
     node_address: Ipv4Addr,
     inbox: Arc<Inbox>,
+    feed: Feed,
     observed: watch::Sender<Revision>,
     directory: Directory,
     host_sockets: SharedSockets,
@@ -73,6 +74,14 @@ impl Network {
         Resource::Pods,
         Resource::Namespaces,
         Resource::NetworkPolicies,
+        Resource::RolloutPolicies,
+        Resource::GatewayClasses,
+        Resource::Gateways,
+        Resource::HttpRoutes,
+        Resource::ReferenceGrants,
+        Resource::IngressClasses,
+        Resource::Ingresses,
+        Resource::Secrets,
     ];
 
     /// Takes over what an earlier run left, without disturbing its traffic. Afterwards the gateway's address can be
@@ -107,13 +116,14 @@ impl Network {
 
         let (inbox, directory) = (Arc::new(Inbox::default()), worker.attached.directory.clone());
         let mut tasks = JoinSet::new();
-        tasks.spawn(feed.deliver(folder));
+        tasks.spawn(feed.clone().deliver(folder));
         tasks.spawn(report_deletions(Deletions::subscribe().doing("watch the nftables rules")?, inbox.clone()));
         let work = inbox.clone();
         let thread = std::thread::Builder::new().name("network".into()).spawn(move || worker.run(&work));
         Ok(Self(Arc::new(Shared {
             node_address: uplink.address,
             inbox,
+            feed,
             observed: watch::Sender::new(state.revision()),
             directory,
             host_sockets: Arc::new(Mutex::new(Sockets::new(diag, uplink.address))),
@@ -126,6 +136,11 @@ impl Network {
     /// The address at which other machines reach this one; the gateway's if it has none.
     pub fn node_address(&self) -> Ipv4Addr {
         self.0.node_address
+    }
+
+    /// What the proxy has applied and counted; `None` until it has spoken.
+    pub fn traffic(&self) -> watch::Receiver<Option<crate::TrafficStatus>> {
+        self.0.feed.status.subscribe()
     }
 
     /// Never blocks. `state` is as of the last change.
@@ -180,13 +195,15 @@ impl Network {
         sockets.lock().listening().doing("read the pod's listening sockets")
     }
 
-    /// Takes a pod that is stopping for good out of the traffic, and resolves once the kernel's rules say so.
+    /// Takes a pod that is stopping for good out of the traffic, and resolves once the rules and the proxy say so.
     /// From then on [`Self::connections`] shows every connection that a Service has sent or will still deliver to it.
     pub async fn withdraw(&self, pod: &Ref) -> Withdrawal {
         self.catch_up_with(pod).await;
         let (done, answer) = oneshot::channel();
         self.0.inbox.ask(Command::Withdraw { uid: pod.meta.uid.clone(), done });
-        let Ok(Some(keeps_traffic)) = answer.await else { return Withdrawal::Complete };
+        let answer = answer.await;
+        self.0.feed.confirmed().await;
+        let Ok(Some(keeps_traffic)) = answer else { return Withdrawal::Complete };
         if let Some(sockets) = self.sockets(&pod.meta.uid) {
             spawn_blocking(await_packets_in_flight).await.ok();
             sockets.lock().expect_stragglers();

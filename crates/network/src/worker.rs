@@ -7,8 +7,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use muster_model::{Event, Ref, State};
+use muster_proxy::Update;
 use muster_services::addresses::{DNS_ADDRESS, GATEWAY, SERVICE_RANGE};
-use muster_services::{Frontend, PolicyTable, Protocol, ServiceNames, ServiceTable};
+use muster_services::{Claim, Frontend, PolicyTable, Protocol, ServiceNames, ServiceTable};
 
 use crate::Settings;
 use crate::attached::{Attached, current};
@@ -16,6 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::inbox::{Command, Inbox, News};
 use crate::links::{Entry, Links};
 use crate::ports::Ports;
+use crate::proxying::Proxying;
 use crate::resident::Feed;
 use crate::rules::Rules;
 use crate::sockets::Sockets;
@@ -37,6 +39,7 @@ pub struct Worker {
     pub attached: Attached,
     ports: Ports,
     feed: Feed,
+    proxying: Proxying,
     /// UDP frontends whose flows may be tied to a backend that has left.
     stale_udp: BTreeSet<Frontend>,
     next_check: Option<Instant>,
@@ -63,6 +66,7 @@ impl Worker {
             attached: Attached::default(),
             ports: Ports::default(),
             feed,
+            proxying: Proxying::default(),
             stale_udp: BTreeSet::new(),
             next_check: None,
         }
@@ -128,6 +132,7 @@ impl Worker {
         self.must_start_over |= news.has_gap || (news.table_deleted && !self.rules.exist().unwrap_or(false));
         for change in &news.changes {
             self.services.notice(change);
+            self.proxying.notice(change);
             self.policies.notice(&self.state, change);
         }
     }
@@ -184,7 +189,7 @@ impl Worker {
 
     fn start_over(&mut self) -> io::Result<()> {
         self.services = ServiceTable::new(self.settings.node_name.clone(), &self.state);
-        self.policies = PolicyTable::default();
+        (self.policies, self.proxying) = Default::default();
         for (address, pod) in &self.attached.pods {
             let pod = current(&self.state, &pod.object);
             self.services.open_host_ports(pod, *address);
@@ -205,6 +210,7 @@ impl Worker {
                 .for_each(|address| self.services.reconsider(address));
             frontends.extend(&self.ports.refused);
         }
+        self.proxying.resolve(&self.state, &mut self.services);
         let waits = self.settings.behaviour.wait_for_ports;
         let standing =
             |backend, protocol| self.attached.standing(&self.state, backend, waits && protocol == Protocol::Tcp);
@@ -214,7 +220,13 @@ impl Worker {
         let (kept, dropped): (Vec<_>, Vec<_>) = frontends.into_iter().partition(|own| self.services.get(own).is_some());
         dropped.into_iter().chain(kept).for_each(|frontend| self.write_route(frontend));
         self.rules.set_policies(self.policies.update(&self.state));
-        let committed = self.rules.commit();
+        self.proxying.updates.extend(touched.pools.into_iter().map(|(name, route)| Update::Pool(name, route)));
+        if self.proxying.is_needed {
+            self.rules.serve_proxy()?;
+        }
+        self.feed.introduce(&self.proxying.updates);
+        let committed = self.rules.commit().inspect(|()| self.proxying.confirm_serials(&self.state));
+        self.feed.publish_proxy(std::mem::take(&mut self.proxying.updates), self.must_start_over);
         let names = touched.services.into_iter().map(|key| (ServiceNames::of(&self.state, &key), key));
         self.feed.publish_names(names, self.must_start_over);
         committed
@@ -242,7 +254,8 @@ impl Worker {
         if frontend.protocol == Protocol::Udp && ((old.is_empty() && !new.is_empty() && may_have_flows) || lost_one()) {
             self.stale_udp.insert(frontend);
         }
-        self.rules.set_route(frontend, claim);
+        let diverted = self.proxying.divert(frontend, claim.map(|claim| &claim.route));
+        self.rules.set_route(frontend, diverted.map(|route| Claim { owner: None, route }).as_ref().or(claim));
     }
 
     /// What nobody waits for.

@@ -15,4 +15,6 @@ pub const SERVICE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 
 pub const DNS_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 10);
 /// Where on the gateway the name server really listens. A resolver of the host may hold port 53 of every address.
 pub const DNS_LISTEN_PORT: u16 = 10053;
+/// Where on the gateway the proxy takes the connections of Service ports.
+pub const PROXY_LISTEN_PORT: u16 = 10054;
 pub const CLUSTER_DOMAIN: &str = "cluster.local";

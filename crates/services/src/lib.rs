@@ -8,14 +8,16 @@ mod names;
 mod policy;
 mod routes;
 mod selection;
+mod shares;
 pub mod split;
 mod table;
 mod views;
 
-pub use controllers::{BALANCER_LABEL, controllers};
+pub use controllers::{BALANCER_LABEL, balancing_address, controllers};
 pub use names::{Lookup, Record, ServiceNames, Zone};
 pub use policy::{Allow, Block, Member, PodRules, PolicyChanges, PolicyTable, Ports};
-pub use routes::{Frontend, Route, Standing, listen_deadline};
+pub use routes::{Frontend, Http, Route, Standing, listen_deadline, pool_name, tcp_port};
 pub use selection::{ServiceIndex, TargetPort};
+pub use shares::{Share, Shares, Turns};
 pub use table::{Claim, ServiceTable, Touched};
 pub use views::Protocol;

@@ -1,17 +1,20 @@
 //! Where a node sends the connections that are addressed to one Service, or to one pod's host ports.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
-use muster_model::{Object, Ref, Resource, Selector, State, Time};
+use muster_model::{IntOrString, Key, Object, Ref, Resource, Selector, State, Text, Time};
+use serde::{Deserialize, Serialize};
 
 use crate::addresses::{POD_RANGE, SERVICE_RANGE};
+use crate::shares::{Shares, Splitter};
 use crate::views::{Endpoint, PodSpec, Protocol, SERVICE_NAME, Service, ServicePort, Slice, latest_start, port_number};
 
+const H2C: &str = "kubernetes.io/h2c";
 const DEFAULT_AFFINITY: Duration = Duration::from_secs(3 * 60 * 60);
 /// How long after a container's start its ports are waited for.
 const LISTEN_PATIENCE_SECONDS: i64 = 10;
@@ -32,7 +35,8 @@ impl Display for Frontend {
 }
 
 /// What becomes of a new connection to a frontend.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Route {
     /// Sorted. Without any, the connection is refused.
     pub backends: Arc<[SocketAddrV4]>,
@@ -44,6 +48,18 @@ pub struct Route {
     pub affinity: Option<Duration>,
     /// The only clients that may connect, if that is limited.
     pub sources: Option<Vec<Ipv4Net>>,
+    /// How a rollout divides the backends.
+    pub split: Option<Arc<Shares>>,
+    /// The proxy carries its requests.
+    pub http: Option<Http>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Http {
+    /// The backends speak HTTP/2 without TLS.
+    pub is_h2c: bool,
+    /// Its uid.
+    pub service: Text,
 }
 
 /// What the node knows of one of its own pods ahead of the EndpointSlices.
@@ -71,45 +87,98 @@ pub(crate) fn slices_of<'a>(state: &'a State, namespace: &str, service: &str) ->
     state.select(Resource::EndpointSlices, namespace, &selector)
 }
 
+/// Backends, each with its revision if the Service is split.
 #[derive(Default)]
-struct Candidates {
-    ready: BTreeSet<SocketAddrV4>,
-    terminating: BTreeSet<SocketAddrV4>,
+struct Candidates<'a> {
+    ready: BTreeMap<SocketAddrV4, Option<&'a Text>>,
+    terminating: BTreeMap<SocketAddrV4, Option<&'a Text>>,
 }
 
-impl Candidates {
-    fn add(&mut self, backend: SocketAddrV4, endpoint: &Endpoint, standing: Standing) {
-        let conditions = endpoint.conditions;
+impl<'a> Candidates<'a> {
+    fn add(&mut self, backend: SocketAddrV4, hash: Option<&'a Text>, endpoint: &Endpoint, standing: Standing) {
         match standing {
-            Standing::Absent => false,
-            Standing::Listed if conditions.is_ready() => self.ready.insert(backend),
-            _ => (conditions.is_ready() || conditions.is_last_resort()) && self.terminating.insert(backend),
+            Standing::Absent => None,
+            Standing::Listed if endpoint.conditions.is_ready() => self.ready.insert(backend, hash),
+            _ => self.terminating.insert(backend, hash),
         };
     }
 
-    fn choose(self) -> Arc<[SocketAddrV4]> {
-        if self.ready.is_empty() { self.terminating } else { self.ready }.into_iter().collect()
+    fn choose(self, splitter: Option<&Splitter>, http: Option<Http>) -> Route {
+        let chosen = if self.ready.is_empty() { self.terminating } else { self.ready };
+        let split = splitter.map(|splitter| Arc::new(splitter.divide(&chosen, http.is_some())));
+        let is_used = |backend: &SocketAddrV4| {
+            split
+                .as_ref()
+                .is_none_or(|split| split.shares.iter().any(|share| share.backends.binary_search(backend).is_ok()))
+        };
+        Route { backends: chosen.into_keys().filter(is_used).collect(), split, http, ..Route::default() }
     }
 }
 
 /// The backends of one port: in the whole cluster, and on this node.
-fn backends(port: &ServicePort, slices: &[&Ref], node: &str, standing: &mut StandingOf) -> [Arc<[SocketAddrV4]>; 2] {
+fn backends(
+    state: &State,
+    service: &Object,
+    port: &ServicePort,
+    is_proxied: bool,
+    node: &str,
+    standing: &mut StandingOf,
+) -> [Route; 2] {
     let (mut all, mut local) = (Candidates::default(), Candidates::default());
+    let splitter = Splitter::of(state, service);
+    let slices = slices_of(state, service.namespace(), service.name());
     for slice in slices.iter().map(|slice| Slice::of(slice)).filter(|slice| slice.address_type == "IPv4") {
         let target = slice.ports().iter().find(|own| own.name == port.name && own.protocol == port.protocol);
         let Some(target) = target.and_then(|target| port_number(target.port?)) else { continue };
         for endpoint in slice.endpoints() {
             let Some(address) = endpoint.address() else { continue };
             let backend = SocketAddrV4::new(address, target);
-            let wanted = endpoint.conditions.is_ready() || endpoint.conditions.is_last_resort();
+            let hash = splitter.as_ref().and_then(|splitter| splitter.hash(endpoint, is_proxied));
+            let serves = endpoint.conditions.is_ready() || endpoint.conditions.is_last_resort();
+            let wanted = serves && hash.is_some() == splitter.is_some();
             let standing = if wanted { standing(backend, port.protocol) } else { Standing::Absent };
-            all.add(backend, endpoint, standing);
+            all.add(backend, hash, endpoint, standing);
             if endpoint.node_name.as_deref() == Some(node) {
-                local.add(backend, endpoint, standing);
+                local.add(backend, hash, endpoint, standing);
             }
         }
     }
-    [all.choose(), local.choose()]
+    let http = || Http { is_h2c: port.app_protocol.as_deref() == Some(H2C), service: service.meta.uid.clone() };
+    [all, local].map(|candidates| candidates.choose(splitter.as_ref(), is_proxied.then(http)))
+}
+
+fn asks_for_proxy(service: &Object, port: &ServicePort) -> bool {
+    port.protocol == Protocol::Tcp
+        && matches!(port.app_protocol.as_deref(), Some("http" | H2C))
+        && service.meta.annotations.get("muster.dev/proxy") != Some("off")
+}
+
+/// The name by which Ingresses and routes know the backends of a Service's port.
+pub fn pool_name(service: &Key, port: u16) -> Text {
+    format!("{}/{}:{port}", service.namespace, service.name).into()
+}
+
+/// The number of the port that an Ingress or a route names. An error reads on from the Service's name.
+pub fn tcp_port(service: &Object, wanted: &IntOrString) -> Result<u16, String> {
+    let spec = &Service::of(service).spec;
+    if spec.kind == "ExternalName" {
+        return Err("is an ExternalName, which muster's proxy does not follow".into());
+    }
+    let found = spec.ports.iter().filter(|port| port.protocol == Protocol::Tcp).find(|port| match wanted {
+        IntOrString::Int(number) => port.port == *number,
+        IntOrString::String(name) => port.name == *name,
+    });
+    found.and_then(|port| port_number(port.port)).ok_or_else(|| format!("has no TCP port {wanted}"))
+}
+
+/// By [`pool_name`]. A headless Service has them too.
+pub(crate) fn pools(state: &State, service: &Object, node: &str, standing: &mut StandingOf) -> Vec<(Text, Route)> {
+    let ports = Service::of(service).spec.ports.iter().filter(|port| port.protocol == Protocol::Tcp);
+    let pools = ports.filter_map(|port| {
+        let [all, _] = backends(state, service, port, true, node, standing);
+        Some((pool_name(&service.key, port_number(port.port)?), all))
+    });
+    pools.collect()
 }
 
 /// An address that a user may claim. The cluster's own ranges and the loopback are not among them.
@@ -129,7 +198,6 @@ pub(crate) fn of_service(
     if object.meta.labels.get("service.kubernetes.io/service-proxy-name").is_some() {
         return Vec::new();
     }
-    let slices = slices_of(state, object.namespace(), object.name());
     let timeout = spec.session_affinity_config.client_ip.timeout_seconds.and_then(|seconds| seconds.try_into().ok());
     let affinity = (spec.session_affinity == "ClientIP").then(|| timeout.map_or(DEFAULT_AFFINITY, Duration::from_secs));
     let sources = allowed_sources(object);
@@ -141,10 +209,10 @@ pub(crate) fn of_service(
     let mut routes = Vec::new();
     for port in &spec.ports {
         let Some(number) = port_number(port.port) else { continue };
-        let [all, local] = backends(port, &slices, node, standing);
+        let [all, local] = backends(state, object, port, asks_for_proxy(object, port), node, standing);
         let route = |policy: &str| {
-            let backends = if policy == "Local" { local.clone() } else { all.clone() };
-            Route { silent: backends.is_empty() && !all.is_empty(), backends, affinity, ..Route::default() }
+            let route = if policy == "Local" { local.clone() } else { all.clone() };
+            Route { silent: route.backends.is_empty() && !all.backends.is_empty(), affinity, ..route }
         };
         let frontend = |address, port_number| Frontend { address, protocol: port.protocol, port: port_number };
         let policy = &spec.external_traffic_policy;

@@ -7,6 +7,7 @@ use muster_model::{Change, Key, Object, Ref, Resource, State, Text, Time};
 
 use crate::addresses::{DNS_ADDRESS, DNS_LISTEN_PORT, GATEWAY, NODE_POD_RANGE};
 use crate::routes::{self, Frontend, Route, Standing};
+use crate::split::Routing;
 use crate::views::{Protocol, SERVICE_NAME, Slice};
 
 /// Who asks for frontends: a Service, or a pod with its uid.
@@ -22,6 +23,9 @@ pub struct ServiceTable {
     listings: BTreeMap<Ipv4Addr, BTreeMap<Key, Key>>,
     stale_services: BTreeSet<Key>,
     changed: BTreeSet<Frontend>,
+    /// The Services that Ingresses and routes send to, and the pools that each has.
+    pooled: BTreeSet<Key>,
+    pools: BTreeMap<Key, Vec<(Text, Route)>>,
 }
 
 #[derive(Debug)]
@@ -36,6 +40,7 @@ pub struct Claim {
 pub struct Touched {
     pub services: BTreeSet<Key>,
     pub frontends: BTreeSet<Frontend>,
+    pub pools: BTreeMap<Text, Option<Route>>,
 }
 
 /// The Service that a slice belongs to.
@@ -57,6 +62,8 @@ impl ServiceTable {
             listings: BTreeMap::new(),
             stale_services: BTreeSet::new(),
             changed: BTreeSet::new(),
+            pooled: BTreeSet::new(),
+            pools: BTreeMap::new(),
         };
         let dns = [Protocol::Tcp, Protocol::Udp].map(|protocol| {
             let backends = [SocketAddrV4::new(GATEWAY, DNS_LISTEN_PORT)].into();
@@ -72,6 +79,11 @@ impl ServiceTable {
     pub fn notice(&mut self, change: &Change) {
         if *change.resource() == Resource::Services {
             self.stale_services.insert(change.key().clone());
+        }
+        if *change.resource() == Resource::RolloutPolicies {
+            let splits = change.sides().filter_map(|policy| Routing::of(policy)).flat_map(|routing| &routing.services);
+            self.stale_services
+                .extend(splits.map(|split| change.key().sibling(Resource::Services, split.name.clone())));
         }
         if *change.resource() != Resource::EndpointSlices {
             return;
@@ -96,6 +108,12 @@ impl ServiceTable {
         self.stale_services.extend(self.listings.get(&address).into_iter().flat_map(BTreeMap::values).cloned());
     }
 
+    /// Keeps pools for exactly these Services.
+    pub fn pool(&mut self, services: BTreeSet<Key>) {
+        self.stale_services.extend(services.symmetric_difference(&self.pooled).cloned());
+        self.pooled = services;
+    }
+
     pub fn open_host_ports(&mut self, pod: &Ref, address: Ipv4Addr) {
         self.claim((pod.key.clone(), pod.meta.uid.clone()), Some(pod), routes::of_host_ports(pod, address));
     }
@@ -107,12 +125,19 @@ impl ServiceTable {
     /// Recomputes the Services that were touched. `standing` is asked about each endpoint that could get traffic.
     pub fn update(&mut self, state: &State, mut standing: impl FnMut(SocketAddrV4, Protocol) -> Standing) -> Touched {
         let services = std::mem::take(&mut self.stale_services);
+        let mut pools = BTreeMap::new();
         for key in &services {
             let service = state.get(key);
             let routes = service.map(|service| routes::of_service(state, service, &self.node, &mut standing));
             self.claim((key.clone(), Text::default()), service, routes.unwrap_or_default());
+            pools.extend(self.pools.remove(key).into_iter().flatten().map(|(name, _)| (name, None)));
+            if let Some(service) = service.filter(|_| self.pooled.contains(key)) {
+                let own = routes::pools(state, service, &self.node, &mut standing);
+                pools.extend(own.iter().map(|(name, route)| (name.clone(), Some(route.clone()))));
+                self.pools.insert(key.clone(), own);
+            }
         }
-        Touched { services, frontends: std::mem::take(&mut self.changed) }
+        Touched { services, frontends: std::mem::take(&mut self.changed), pools }
     }
 
     fn claim(&mut self, claimant: Claimant, owner: Option<&Ref>, routes: Vec<(Frontend, Route)>) {
@@ -154,8 +179,12 @@ impl ServiceTable {
     /// Whether any Service sends new connections to this address of a local pod.
     pub fn sends_to(&self, address: Ipv4Addr) -> bool {
         let services = self.listings.get(&address).into_iter().flat_map(BTreeMap::values);
+        let pools = services.clone().filter_map(|service| self.pools.get(service)).flatten().map(|(_, route)| route);
         let claimed = services.filter_map(|service| self.claimed.get(&(service.clone(), Text::default())));
-        let mut claims = claimed.flat_map(|(_, frontends)| frontends).filter_map(|frontend| self.get(frontend));
-        claims.any(|claim| claim.route.backends.binary_search_by_key(&address, |backend| *backend.ip()).is_ok())
+        let claims = claimed.flat_map(|(_, frontends)| frontends).filter_map(|frontend| self.get(frontend));
+        claims
+            .map(|claim| &claim.route)
+            .chain(pools)
+            .any(|route| route.backends.binary_search_by_key(&address, |backend| *backend.ip()).is_ok())
     }
 }

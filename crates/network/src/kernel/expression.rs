@@ -25,6 +25,11 @@ pub enum Field {
     InputLink,
     ConnectionState,
     ConnectionStatus,
+    ConnectionMark,
+    /// Whether the packet goes the way of its connection's first one, or back.
+    Direction,
+    Mark,
+    SourceType,
     /// The kind of route that leads to the destination.
     DestinationType,
     /// The address `0.0.0.0`.
@@ -102,6 +107,10 @@ impl Rule<'_> {
             Field::InputLink => keyed(self, "meta", libc::NFT_META_IIFNAME),
             Field::ConnectionState => keyed(self, "ct", libc::NFT_CT_STATE),
             Field::ConnectionStatus => keyed(self, "ct", libc::NFT_CT_STATUS),
+            Field::ConnectionMark => keyed(self, "ct", libc::NFT_CT_MARK),
+            Field::Direction => keyed(self, "ct", libc::NFT_CT_DIRECTION),
+            Field::Mark => keyed(self, "meta", libc::NFT_META_MARK),
+            Field::SourceType => self.expression("fib", |fib| fib.big(1, register).big(2, 3).big(3, 1)),
             Field::OriginalDestination => original(self, libc::NFT_CT_DST_IP),
             Field::OriginalPort => original(self, libc::NFT_CT_PROTO_DST),
             Field::DestinationType => self.expression("fib", |fib| fib.big(1, register).big(2, 3).big(3, 2)),
@@ -174,6 +183,16 @@ impl Rule<'_> {
 
     fn immediate(self, register: u32, fill: impl FnOnce(&mut Requests) -> &mut Requests) -> Self {
         self.expression("immediate", |immediate| immediate.big(1, register).nested(2, fill))
+    }
+
+    pub fn mark(self, mark: u32) {
+        let rule = self.immediate(REGISTER, |data| data.bytes(1, &mark.to_ne_bytes()));
+        rule.expression("meta", |set| set.big(2, libc::NFT_META_MARK as u32).big(3, REGISTER));
+    }
+
+    pub fn mark_connection(self, mark: u32) {
+        let rule = self.immediate(REGISTER, |data| data.bytes(1, &mark.to_ne_bytes()));
+        rule.expression("ct", |set| set.big(2, libc::NFT_CT_MARK as u32).big(4, REGISTER));
     }
 
     pub fn then(self, verdict: Verdict) {

@@ -16,6 +16,8 @@ use super::netlink::{Attributes, CREATE, DUMP, EXCLUSIVE, REPLACE, Requests, Soc
 pub const LOOPBACK: u32 = 1;
 /// Marks muster's routes, as `ip route` shows: `proto 109`. No routing daemon has this number.
 const OWN_ROUTES: u8 = 109;
+/// Packets with this firewall mark are for the node, whatever their address. It also numbers the table that says so.
+pub const MARK_DELIVER_HERE: u32 = 0x6d00_0003;
 const IPV4: u8 = libc::AF_INET as u8;
 const VETH_PEER: u16 = 1;
 const WITHOUT_STATISTICS: u32 = 1 << 3;
@@ -178,6 +180,26 @@ impl Requests {
 
     pub fn delete_route(&mut self, route: Route) -> &mut Self {
         self.route(libc::RTM_DELROUTE, 0, route)
+    }
+
+    /// Adds or deletes the rule and the route behind [`MARK_DELIVER_HERE`]. Numbers are those of `linux/fib_rules.h`.
+    pub fn deliver_marked(&mut self, is_wanted: bool) -> &mut Self {
+        let (route, rule, flags) = if is_wanted {
+            (libc::RTM_NEWROUTE, libc::RTM_NEWRULE, CREATE | EXCLUSIVE)
+        } else {
+            (libc::RTM_DELROUTE, libc::RTM_DELRULE, 0)
+        };
+        self.add(
+            route,
+            flags,
+            &[IPV4, 0, 0, 0, 0, OWN_ROUTES, libc::RT_SCOPE_HOST, libc::RTN_LOCAL, 0, 0, 0, 0],
+            |route| {
+                route.native(libc::RTA_TABLE, MARK_DELIVER_HERE).native(RTA_OIF, LOOPBACK);
+            },
+        );
+        self.add(rule, flags, &[IPV4, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0], |rule| {
+            rule.native(6, OWN_ROUTES.into()).native(10, MARK_DELIVER_HERE).native(15, MARK_DELIVER_HERE);
+        })
     }
 
     /// A permanent entry: no packet waits for ARP, and none counts against the kernel's limit on learnt entries.

@@ -12,7 +12,7 @@ pub use self::feed::Feed;
 use crate::error::{Context, Result};
 use crate::host;
 
-/// Runs cluster DNS until it is dropped, and returns only if it cannot start.
+/// Runs cluster DNS and the proxy until it is dropped, and returns only if it cannot start.
 pub async fn serve_resident(data_dir: PathBuf) -> Result<()> {
     serve(&data_dir, Path::new("/etc/resolv.conf")).await
 }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use muster_services::Protocol;
-use muster_services::addresses::{GATEWAY, NODE_POD_RANGE, POD_RANGE, SERVICE_RANGE};
+use muster_services::addresses::{GATEWAY, NODE_POD_RANGE, POD_RANGE, PROXY_LISTEN_PORT, SERVICE_RANGE};
 
 use crate::kernel::expression::Field::{self, *};
 use crate::kernel::expression::Verdict::{Accept, Drop, Goto, Jump, Return};
@@ -36,7 +36,7 @@ pub const PEERS: &str = "peers";
 pub const PEER_PORTS: &str = "peer-ports";
 
 const INVALID: u32 = 1;
-const ESTABLISHED_OR_RELATED: u32 = 2 | 4;
+pub const ESTABLISHED_OR_RELATED: u32 = 2 | 4;
 const TRANSLATED: u32 = 1 << 5;
 
 /// Frontends at one address come before those at every address of the node. Each kind has its chains.
@@ -163,6 +163,13 @@ fn write_filters(change: &mut Transaction) {
     // A reply that conntrack cannot place would reach the client untranslated, and draw a reset.
     change.rule(chain, |rule| rule.has_any(ConnectionState, INVALID).then(Drop));
     change.rule(chain, |rule| rule.member(&[Source, Destination], HAIRPINS).then(Accept));
+    // What goes to the proxy is judged when that connects to the endpoint.
+    change.rule(chain, |rule| {
+        let rule = rule.has_any(ConnectionStatus, TRANSLATED).is(Destination, &GATEWAY.octets());
+        rule.is(Field::Protocol, &[protocol_number(Protocol::Tcp)])
+            .is(Port, &PROXY_LISTEN_PORT.to_be_bytes())
+            .then(Accept);
+    });
     change.rule(chain, |rule| rule.then_by(&[Source], EGRESS));
 
     for (chain, number) in [("input", libc::NF_INET_LOCAL_IN), ("forward", libc::NF_INET_FORWARD)] {

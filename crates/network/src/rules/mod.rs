@@ -2,6 +2,7 @@
 
 mod layout;
 mod pods;
+mod proxy;
 mod services;
 
 use std::ffi::OsStr;
@@ -14,7 +15,7 @@ use muster_services::{Claim, Frontend, PolicyChanges, Route};
 use rustix::net::netlink::NETFILTER;
 
 use self::layout::AFFINITY;
-use crate::kernel::netlink::{Socket, array};
+use crate::kernel::netlink::{Requests, Socket, array, tolerate};
 use crate::kernel::nftables::{LONGEST_COMMENT, Transaction, Value};
 
 fn port_register(port: u16) -> [u8; 4] {
@@ -29,6 +30,7 @@ pub struct Rules {
     pending: Transaction,
     services: services::Services,
     pods: pods::Pods,
+    serves_proxy: bool,
 }
 
 impl Rules {
@@ -41,6 +43,7 @@ impl Rules {
             pending: Transaction::new(),
             services: Default::default(),
             pods: Default::default(),
+            serves_proxy: false,
         })
     }
 
@@ -59,6 +62,7 @@ impl Rules {
     /// connections are conntrack's and go on; clients keep their affinity.
     pub fn start_over(&mut self) -> io::Result<()> {
         (self.pending, self.services, self.pods) = (Transaction::new(), Default::default(), Default::default());
+        self.serves_proxy = false;
         if self.exist()? {
             self.pending.delete_table();
         }
@@ -66,6 +70,15 @@ impl Rules {
         layout::write(&mut self.pending);
         for (key, left) in self.netfilter.expiring_keys(AFFINITY)? {
             self.pending.insert(AFFINITY, &key, Value::Expires(left));
+        }
+        Ok(())
+    }
+
+    /// Adds what the proxy's connections need, unless it is there.
+    pub fn serve_proxy(&mut self) -> io::Result<()> {
+        if !std::mem::replace(&mut self.serves_proxy, true) {
+            proxy::write(&mut self.pending);
+            tolerate(Socket::open(None)?.execute(Requests::default().deliver_marked(true)), &[libc::EEXIST])?;
         }
         Ok(())
     }

@@ -101,9 +101,12 @@ impl Services {
             return;
         }
         let old = self.installed.remove(&frontend);
-        let old_slots = old.as_ref().map_or(&[][..], |old| &old.slots);
+        let old_slots = old.as_ref().filter(|old| old.route.split.is_none()).map_or(&[][..], |old| &old.slots);
         let new = route.map(|(route, salt)| Installed {
-            slots: arrange(old_slots, &route.backends),
+            slots: match &route.split {
+                Some(split) if split.shares.len() > 1 => split.slots(),
+                _ => arrange(old_slots, &route.backends),
+            },
             route: route.clone(),
             salt,
         });

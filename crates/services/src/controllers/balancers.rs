@@ -47,7 +47,8 @@ struct NodeAddress {
     address: Text,
 }
 
-fn balancing_address(node: &Object) -> Option<Ipv4Addr> {
+/// The address on which a node serves load balancers and gateways, if it does.
+pub fn balancing_address(node: &Object) -> Option<Ipv4Addr> {
     if node.meta.labels.get(BALANCER_LABEL) != Some("true") || node.meta.labels.get(EXCLUDED).is_some() {
         return None;
     }

@@ -9,7 +9,7 @@ mod slices;
 
 use muster_model::Controller;
 
-pub use self::balancers::BALANCER_LABEL;
+pub use self::balancers::{BALANCER_LABEL, balancing_address};
 
 /// The slices come first: traffic follows them, while Endpoints only inform.
 pub fn controllers() -> Vec<Box<dyn Controller>> {

@@ -1,0 +1,76 @@
+//! Counts the requests of each revision while a rollout splits traffic.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use http::HeaderMap;
+use muster_model::Text;
+use muster_services::split::{Applied, Counts};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// The gRPC statuses that blame the server: unknown, deadline exceeded, unimplemented, internal, unavailable, data loss.
+const GRPC_FAULTS: [&str; 6] = ["2", "4", "12", "13", "14", "15"];
+
+/// For one serial of one policy.
+pub struct Counter {
+    pub serial: i64,
+    counts: Mutex<BTreeMap<Text, Counts>>,
+    has_news: AtomicBool,
+    news: Arc<Notify>,
+}
+
+impl Counter {
+    pub fn new(serial: i64, news: Arc<Notify>) -> Self {
+        Self { serial, counts: Mutex::default(), has_news: false.into(), news }
+    }
+
+    pub fn read(&self) -> Applied {
+        self.has_news.store(false, Ordering::SeqCst);
+        Applied { serial: self.serial, counts: self.counts.lock().clone() }
+    }
+}
+
+/// One request. It counts when it is dropped, so one that the client gives up on still shows as slow.
+pub struct Tally {
+    counter: Option<Arc<Counter>>,
+    hash: Text,
+    began: Instant,
+    latency: Option<Duration>,
+    pub is_error: bool,
+}
+
+impl Tally {
+    pub fn begin(counter: Arc<Counter>, hash: Text) -> Box<Self> {
+        Box::new(Self { counter: Some(counter), hash, began: Instant::now(), latency: None, is_error: false })
+    }
+
+    /// The request never reached the pod, through no fault of the pod's.
+    pub fn cancel(&mut self) {
+        self.counter = None;
+    }
+
+    pub fn see_head<B>(&mut self, response: &http::Response<B>) {
+        self.latency = Some(self.began.elapsed());
+        self.is_error = response.status().is_server_error();
+        self.see_fields(response.headers());
+    }
+
+    pub fn see_fields(&mut self, fields: &HeaderMap) {
+        self.is_error |=
+            fields.get("grpc-status").is_some_and(|status| GRPC_FAULTS.iter().any(|fault| status == fault));
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        let Some(counter) = &self.counter else { return };
+        let latency = self.latency.unwrap_or_else(|| self.began.elapsed());
+        counter.counts.lock().entry(self.hash.clone()).or_default().record(latency, self.is_error);
+        if !counter.has_news.swap(true, Ordering::SeqCst) {
+            counter.news.notify_one();
+        }
+    }
+}

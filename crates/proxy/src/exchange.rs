@@ -1,0 +1,193 @@
+//! One request: where it goes, getting it there, and the answer.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::net::SocketAddrV4;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use http::header::{CONNECTION, CONTENT_TYPE, LOCATION};
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use muster_gateway::table::{Filter, HeaderChanges};
+use muster_model::Text;
+
+use crate::bodies::{Answer, Relay, Upload, Visit};
+use crate::client::{Client, Door};
+use crate::counting::Tally;
+use crate::filters::{self, Entrance};
+use crate::headers::{self, Refusal};
+use crate::table::{Pool, Table};
+use crate::upstream::{Path, Upstream};
+
+const NO_ROUTE: Refusal = Refusal(StatusCode::NOT_FOUND, "No route fits this host and path.\n");
+const BAD_ROUTE: Refusal =
+    Refusal(StatusCode::INTERNAL_SERVER_ERROR, "The route is not valid; see its status or events.\n");
+const NO_BACKEND: Refusal = Refusal(StatusCode::SERVICE_UNAVAILABLE, "No pod is ready, or none can be reached.\n");
+const NO_ANSWER: Refusal = Refusal(StatusCode::BAD_GATEWAY, "The pod gave no valid answer.\n");
+const TOO_LATE: Refusal = Refusal(StatusCode::GATEWAY_TIMEOUT, "The pod did not answer in time.\n");
+
+/// How many backends may turn a request away, and how many kept connections may turn out to be closed.
+const MOST_FAILURES: usize = 3;
+const MOST_TRIES: usize = 32;
+
+/// What a listener's rule says. A Service port has the default.
+#[derive(Default)]
+struct Course {
+    pool: Text,
+    timeout: Option<Duration>,
+    redirect: Option<(StatusCode, HeaderValue)>,
+    answer_changes: Vec<HeaderChanges>,
+}
+
+fn route(client: &Client, request: &mut Request<Incoming>) -> Result<Course, Refusal> {
+    let Door::Listener { port, is_tls, client: address } = &client.door else { return Ok(Course::default()) };
+    filters::normalize_path(request)?;
+    filters::mark_forwarded(request.headers_mut(), address, *is_tls);
+    let table = client.local.table.borrow();
+    let listener = table.listeners.get(port).filter(|listener| listener.is_tls == *is_tls).ok_or(NO_ROUTE)?;
+    let rule = listener.rule(&filters::host_of(request)?, request).ok_or(NO_ROUTE)?;
+    let backend = rule.turns.choose(&rule.backends, |backend| backend.weight);
+    let all = rule.filters.iter().chain(backend.iter().flat_map(|backend| &backend.filters));
+    let redirect = filters::apply(request, all.clone(), &rule.matcher, Entrance { port: *port, is_tls: *is_tls })?;
+    let pool = backend.and_then(|backend| backend.pool.clone()).or(redirect.as_ref().map(|_| Text::default()));
+    let changes =
+        all.filter_map(|filter| if let Filter::ResponseHeaders(own) = filter { Some(own.clone()) } else { None });
+    Ok(Course { pool: pool.ok_or(BAD_ROUTE)?, timeout: rule.timeout, redirect, answer_changes: changes.collect() })
+}
+
+/// Where to try next. It is chosen from the table of that moment, and connected to with no wait in between, so no
+/// backend gets anything new once the thread has confirmed its withdrawal.
+fn choose(
+    client: &Client,
+    pool: &Text,
+    request: &Request<Upload>,
+    failed: &[SocketAddrV4],
+) -> Option<(Path, Option<Box<Tally>>)> {
+    let table = client.local.table.borrow();
+    let choose = |table: &Table, pool: &Pool| {
+        let backend = table.choose(pool, client.address, request.headers(), failed)?;
+        let is_http2 = pool.route.http.as_ref().is_some_and(|http| http.is_h2c);
+        Some((
+            Path { backend, origin: client.origin(pool, backend, table.is_guarded), is_http2 },
+            table.tally(pool, &backend),
+        ))
+    };
+    let Door::Service(frontend, last) = &client.door else { return choose(&table, table.pools.get(pool)?) };
+    match table.frontends.get(frontend) {
+        Some(pool) if !Arc::ptr_eq(pool, &last.borrow()) => _ = last.replace(pool.clone()),
+        Some(_) => {}
+        None => client.must_leave.set(true),
+    }
+    choose(&table, &last.borrow())
+}
+
+/// Tries again only with a request that provably never reached an app.
+async fn forward(
+    client: &Client,
+    pool: &Text,
+    mut request: Request<Upload>,
+    is_upgrade: bool,
+) -> Result<Response<Relay>, Refusal> {
+    let (mut failed, mut speaks_http2, idle) = (Vec::new(), None, &client.local.idle);
+    for _ in 0..MOST_TRIES {
+        let chosen = (failed.len() < MOST_FAILURES).then(|| choose(client, pool, &request, &failed)).flatten();
+        let (mut path, mut tally) = chosen.ok_or(NO_BACKEND)?;
+        if speaks_http2.is_none() {
+            let is_http2 = !is_upgrade && (path.is_http2 || headers::is_grpc(&request));
+            headers::translate(&mut request, *speaks_http2.insert(is_http2))?;
+        }
+        path.is_http2 = speaks_http2 == Some(true);
+        let mut blame = |is_error| tally.iter_mut().for_each(|tally| tally.is_error = is_error);
+        let mut upstream = match idle.take(&path) {
+            Some(kept) => kept,
+            None => {
+                let Ok(fresh) = Box::pin(Upstream::connect(path)).await else {
+                    blame(true);
+                    failed.push(path.backend);
+                    continue;
+                };
+                if let Upstream::Http2(sender) = &fresh {
+                    idle.keep(path, Upstream::Http2(sender.clone()), &client.local.table.borrow());
+                }
+                fresh
+            }
+        };
+        match upstream.send(request).await {
+            Ok(mut response) => {
+                tally.iter_mut().for_each(|tally| tally.see_head(&response));
+                headers::pass_back(&mut response);
+                return Ok(response.map(|body| Relay { body, path, upstream, tally }));
+            }
+            Err(Some(unsent)) => {
+                request = *unsent;
+                tally.iter_mut().for_each(|tally| tally.cancel());
+                // The others on this path have been idle for longer.
+                idle.forget(&path);
+            }
+            Err(None) => {
+                blame(true);
+                return Err(NO_ANSWER);
+            }
+        }
+    }
+    Err(NO_BACKEND)
+}
+
+async fn tunnel(_client: Rc<Client>, near: OnUpgrade, far: OnUpgrade, mut upstream: Upstream) {
+    poll_fn(|context| if upstream.drive(context) { Poll::Ready(()) } else { Poll::Pending }).await;
+    if let (Ok(near), Ok(far)) = tokio::join!(near, far) {
+        tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await.ok();
+    }
+}
+
+async fn serve(
+    client: &Rc<Client>,
+    mut request: Request<Incoming>,
+    had_length: bool,
+) -> Result<Response<Option<Relay>>, Refusal> {
+    let upgrade = headers::admit(&mut request, had_length)?.then(|| hyper::upgrade::on(&mut request));
+    let course = route(client, &mut request)?;
+    let mut response = Response::new(None);
+    if let Some((status, location)) = course.redirect {
+        *response.status_mut() = status;
+        response.headers_mut().insert(LOCATION, location);
+    } else {
+        let request = request.map(|body| Upload::Direct(body, client.activity.clone()));
+        let forwarded = forward(client, &course.pool, request, upgrade.is_some());
+        let answered = match course.timeout {
+            Some(limit) => Box::pin(tokio::time::timeout(limit, forwarded)).await.unwrap_or(Err(TOO_LATE)),
+            None => forwarded.await,
+        };
+        response = answered?.map(Some);
+    }
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let (near, relay) = upgrade.zip(response.body_mut().take()).ok_or(NO_ANSWER)?;
+        tokio::task::spawn_local(tunnel(client.clone(), near, hyper::upgrade::on(&mut response), relay.upstream));
+    }
+    course.answer_changes.iter().for_each(|changes| filters::change_headers(response.headers_mut(), changes));
+    Ok(response)
+}
+
+pub async fn answer(client: Rc<Client>, request: Request<Incoming>) -> Result<Response<Answer>, Infallible> {
+    let had_length = client.activity.begin_request();
+    let visit = Visit(client);
+    let (mut response, text) = match serve(&visit.0, request, had_length).await {
+        Ok(response) => (response, ""),
+        Err(Refusal(status, text)) => {
+            let mut response = Response::new(None);
+            *response.status_mut() = status;
+            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+            visit.0.must_leave.update(|must| must || status == StatusCode::BAD_REQUEST);
+            (response, text)
+        }
+    };
+    if visit.0.must_leave.get() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response.map(|relay| Answer { relay, text, visit }))
+}

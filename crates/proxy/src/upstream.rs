@@ -1,0 +1,188 @@
+//! Connections to pods, and the idle ones that a thread keeps.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::future::poll_fn;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::TokioIo;
+use socket2::SockRef;
+use tokio::net::TcpSocket;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+
+use crate::bodies::Upload;
+use crate::table::Table;
+use crate::worker::OnThisThread;
+use crate::{Failure, MARK_DISGUISED, MARK_SHOWN};
+
+/// A SYN that a full backlog dropped comes again after one second, and at the latest after three.
+const CONNECT_PATIENCE: Duration = Duration::from_millis(3500);
+/// An idle HTTP/1 connection is closed at its second sweep, before any common server would close it (gunicorn does
+/// after 2 s). A request that crossed the server's close could not be proven unsent. HTTP/2 has no such race.
+const SWEEP: Duration = Duration::from_millis(500);
+const HTTP1_SWEEPS: u64 = 2;
+const HTTP2_SWEEPS: u64 = 60;
+
+/// As whom the proxy connects.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    Node,
+    Shown(Ipv4Addr),
+    /// Policies see the client, and the pod sees the node.
+    Disguised(Ipv4Addr),
+}
+
+/// Connections with the same path can stand in for each other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Path {
+    pub backend: SocketAddrV4,
+    pub origin: Origin,
+    pub is_http2: bool,
+}
+
+pub enum Upstream {
+    /// It has no task: whoever holds it must [`Upstream::drive`] it. The second part is gone once it has closed.
+    Http1(http1::SendRequest<Upload>, Option<Pin<Box<dyn Future<Output = hyper::Result<()>>>>>),
+    Http2(http2::SendRequest<Upload>),
+}
+
+/// With the request, if it provably never reached the app.
+pub type Unanswered = Option<Box<Request<Upload>>>;
+
+/// For polling what only the caller's own polling can complete. A real waker would make the task wake itself.
+pub fn unwatched() -> Context<'static> {
+    Context::from_waker(Waker::noop())
+}
+
+/// Whether an HTTP/2 server has said that it did not look at the stream.
+fn is_refusal(error: &hyper::Error) -> bool {
+    error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|cause| {
+        let expected = if cause.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
+        cause.is_remote() && cause.reason() == Some(expected)
+    })
+}
+
+impl Upstream {
+    pub async fn connect(path: Path) -> Result<Self, Failure> {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_nodelay(true)?;
+        if let Origin::Shown(client) | Origin::Disguised(client) = path.origin {
+            let options = SockRef::from(&socket);
+            options.set_ip_transparent_v4(true)?;
+            options.set_mark(if path.origin == Origin::Shown(client) { MARK_SHOWN } else { MARK_DISGUISED })?;
+            socket.bind((client, 0).into())?;
+        }
+        let stream = TokioIo::new(timeout(CONNECT_PATIENCE, socket.connect(path.backend.into())).await??);
+        if path.is_http2 {
+            let (sender, connection) = http2::handshake(OnThisThread, stream).await?;
+            spawn_local(connection);
+            return Ok(Self::Http2(sender));
+        }
+        let mut builder = http1::Builder::new();
+        let (sender, connection) =
+            builder.preserve_header_case(true).title_case_headers(true).writev(false).handshake(stream).await?;
+        Ok(Self::Http1(sender, Some(Box::pin(connection.with_upgrades()))))
+    }
+
+    /// Moves an HTTP/1 connection on, and says whether it is over.
+    pub fn drive(&mut self, context: &mut Context) -> bool {
+        let Self::Http1(_, connection) = self else { return true };
+        if connection.as_mut().is_some_and(|connection| connection.as_mut().poll(context).is_ready()) {
+            *connection = None;
+        }
+        connection.is_none()
+    }
+
+    pub async fn send(&mut self, request: Request<Upload>) -> Result<Response<Incoming>, Unanswered> {
+        match self {
+            Self::Http1(sender, _) => {
+                let mut response = pin!(sender.try_send_request(request));
+                let response = poll_fn(|context| {
+                    let is_over = self.drive(context);
+                    if is_over { response.as_mut().poll(context) } else { response.as_mut().poll(&mut unwatched()) }
+                });
+                response.await.map_err(|mut error| error.take_message().map(Box::new))
+            }
+            Self::Http2(sender) => Box::pin(send_http2(sender, request)).await,
+        }
+    }
+}
+
+async fn send_http2(
+    sender: &mut http2::SendRequest<Upload>,
+    request: Request<Upload>,
+) -> Result<Response<Incoming>, Unanswered> {
+    let (head, body) = request.into_parts();
+    let (body, recording) = body.record();
+    sender.try_send_request(Request::from_parts(head.clone(), body)).await.map_err(|mut error| {
+        let is_unsent = error.take_message().is_some() || is_refusal(error.error());
+        recording.replay().filter(|_| is_unsent).map(|body| Box::new(Request::from_parts(head, body)))
+    })
+}
+
+/// Each with the sweep after which it was last used. The youngest is last.
+#[derive(Default)]
+pub struct Idle {
+    connections: RefCell<BTreeMap<Path, Vec<(Upstream, u64)>>>,
+    sweeps: Cell<u64>,
+    is_sweeping: Cell<bool>,
+}
+
+impl Idle {
+    pub fn take(&self, path: &Path) -> Option<Upstream> {
+        let mut connections = self.connections.borrow_mut();
+        let own = connections.get_mut(path)?;
+        match own.last_mut()? {
+            (Upstream::Http2(sender), used) if !sender.is_closed() => {
+                *used = self.sweeps.get();
+                Some(Upstream::Http2(sender.clone()))
+            }
+            _ => own.pop().map(|(upstream, _)| upstream),
+        }
+    }
+
+    pub fn forget(&self, path: &Path) {
+        self.connections.borrow_mut().remove(path);
+    }
+
+    /// Keeps a connection if it can take another request and its backend is still wanted.
+    pub fn keep(self: &Rc<Self>, path: Path, mut upstream: Upstream, table: &Table) {
+        upstream.drive(&mut unwatched());
+        let is_spent =
+            matches!(&upstream, Upstream::Http1(sender, connection) if connection.is_none() || !sender.is_ready());
+        if is_spent || !table.backends.contains_key(&path.backend) {
+            return;
+        }
+        self.connections.borrow_mut().entry(path).or_default().push((upstream, self.sweeps.get()));
+        if !self.is_sweeping.replace(true) {
+            spawn_local(self.clone().sweep());
+        }
+    }
+
+    pub fn keep_only(&self, table: &Table) {
+        self.connections.borrow_mut().retain(|path, _| table.backends.contains_key(&path.backend));
+    }
+
+    async fn sweep(self: Rc<Self>) {
+        while !self.connections.borrow().is_empty() {
+            sleep(SWEEP).await;
+            self.sweeps.update(|sweeps| sweeps + 1);
+            self.connections.borrow_mut().retain(|path, own| {
+                own.retain(|(_, used)| {
+                    self.sweeps.get() - used < if path.is_http2 { HTTP2_SWEEPS } else { HTTP1_SWEEPS }
+                });
+                !own.is_empty()
+            });
+        }
+        self.is_sweeping.set(false);
+    }
+}
