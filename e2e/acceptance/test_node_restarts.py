@@ -15,6 +15,7 @@ import images
 import pytest
 from harness import NODE_IP, Kubectl, consistently, eventually, expose, fetch, is_ready, muster, muster_only, workload
 from test_pods import IDLE, Diary, app, claim, ended, hook, notes_sigterm, pod, sh, shell, start, status
+from traffic import Traffic
 
 pytestmark = muster_only
 k = Kubectl("default")
@@ -286,3 +287,23 @@ def test_without_root_a_node_is_refused_in_one_line_and_simulated_ones_run():
             assert process.wait(30) == 0
         finally:
             process.kill()
+
+
+def test_the_proxy_serves_through_a_restart_and_down_removes_its_routing(up):
+    rules = subprocess.check_output(["ip", "rule"])
+    up.start()
+    k.apply(workload(replicas=2))
+    k.rolled_out("deployment/web")
+    _, node_port = expose(k, "web", 80, appProtocol="http")
+    k("create", "ingress", "web", "--rule=/*=web:80")
+    eventually(lambda: fetch(NODE_IP, 80) == fetch(NODE_IP, node_port) == "v1")
+    with Traffic(NODE_IP, node_port, keep_alive=True) as kept, Traffic(NODE_IP, 80) as fresh:
+        up.kill()
+        assert fetch(NODE_IP, 80) == fetch(NODE_IP, node_port) == "v1"
+        up.start()
+        k("set", "image", "deployment/web", "app=lab/web:v2")
+        k.rolled_out("deployment/web")
+        eventually(lambda: kept.answers["v2"] and fresh.answers["v2"])
+    assert not kept.failures and not fresh.failures
+    up.down()
+    assert subprocess.check_output(["ip", "rule"]) == rules

@@ -27,6 +27,11 @@ struct Encoded {
     key: Arc<str>,
 }
 
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    #[expect(deprecated, reason = "ring is the workspace's only provider")]
+    rustls::crypto::ring::default_provider()
+}
+
 impl TryFrom<Encoded> for Certificate {
     /// Never quotes the Secret.
     type Error = &'static str;
@@ -36,7 +41,7 @@ impl TryFrom<Encoded> for Certificate {
         let chain = CertificateDer::pem_slice_iter(&decode(&encoded.chain)).collect::<Result<Vec<_>, _>>();
         let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or("its tls.crt holds no certificate in PEM")?;
         let key = PrivateKeyDer::from_pem_slice(&decode(&encoded.key)).or(Err("its tls.key holds no key in PEM"))?;
-        let key = CertifiedKey::from_der(chain, key, &rustls::crypto::ring::default_provider());
+        let key = CertifiedKey::from_der(chain, key, &crypto_provider());
         let key = key.map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => "its tls.key is not the key of its tls.crt",
             rustls::Error::InvalidCertificate(_) => "its tls.crt is not an X.509 version 3 certificate",

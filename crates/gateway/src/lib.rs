@@ -13,7 +13,7 @@ pub mod table;
 
 use std::collections::BTreeMap;
 
-pub use certificate::Certificate;
+pub use certificate::{Certificate, crypto_provider};
 use muster_model::Controller;
 pub use resolution::Resolution;
 pub use starters::STARTERS;

@@ -26,7 +26,7 @@ impl ResolvesServerCert for ByName {
 
 pub fn acceptors(listeners: &Listeners) -> BTreeMap<u16, TlsAcceptor> {
     let acceptors = listeners.iter().filter(|(_, listener)| listener.is_tls).filter_map(|(port, listener)| {
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder = ServerConfig::builder_with_provider(muster_gateway::crypto_provider().into());
         let builder = builder.with_safe_default_protocol_versions().ok()?.with_no_client_auth();
         let mut config = builder.with_cert_resolver(Arc::new(ByName(listener.clone())));
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];

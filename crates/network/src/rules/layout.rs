@@ -151,6 +151,8 @@ fn write_sources(change: &mut Transaction) {
         rule.within(Source, NODE_POD_RANGE)
             .outside(Destination, POD_RANGE)
             .outside(Destination, SERVICE_RANGE)
+            .load(&[DestinationType])
+            .compare(Comparison::Different, &u32::from(libc::RTN_LOCAL).to_ne_bytes())
             .disguise(None);
     });
 }

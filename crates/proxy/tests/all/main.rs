@@ -1,0 +1,6 @@
+//! The proxy between real sockets on the loopback.
+
+mod bad_input;
+mod bench;
+mod protocols;
+mod routing;
