@@ -29,6 +29,8 @@ const BAD_ROUTE: Refusal =
     Refusal(StatusCode::INTERNAL_SERVER_ERROR, "The route is not valid; see its status or events.\n");
 const NO_BACKEND: Refusal = Refusal(StatusCode::SERVICE_UNAVAILABLE, "No pod is ready, or none can be reached.\n");
 const NO_ANSWER: Refusal = Refusal(StatusCode::BAD_GATEWAY, "The pod gave no valid answer.\n");
+const FULL: Refusal = Refusal(StatusCode::SERVICE_UNAVAILABLE, "The proxy has too many connections.\n");
+const LOOP: Refusal = Refusal(StatusCode::LOOP_DETECTED, "The endpoint is the proxy itself.\n");
 const TOO_LATE: Refusal = Refusal(StatusCode::GATEWAY_TIMEOUT, "The pod did not answer in time.\n");
 
 /// How many backends may turn a request away, and how many kept connections may turn out to be closed.
@@ -106,7 +108,14 @@ async fn forward(
         let mut upstream = match idle.take(&path) {
             Some(kept) => kept,
             None => {
-                let Ok(fresh) = Box::pin(Upstream::connect(path)).await else {
+                if client.local.table.borrow().leads_back(path.backend) {
+                    return Err(LOOP);
+                }
+                let Ok(place) = client.local.room.clone().try_acquire_owned() else {
+                    tally.iter_mut().for_each(|tally| tally.cancel());
+                    return Err(FULL);
+                };
+                let Ok(fresh) = Box::pin(Upstream::connect(path, place)).await else {
                     blame(true);
                     failed.push(path.backend);
                     continue;

@@ -16,7 +16,7 @@ use crate::worker::{self, Order};
 use crate::{Settings, Status, Update, tls};
 
 const MOST_THREADS: usize = 16;
-const MOST_CONNECTIONS: u64 = 65_536;
+const MOST_CONNECTIONS: u64 = 131_072;
 const BACKLOG: i32 = 4096;
 /// Nothing announces that a port has become free.
 const BIND_RETRY: Duration = Duration::from_secs(1);
@@ -48,9 +48,9 @@ fn listen(address: SocketAddrV4) -> io::Result<TcpListener> {
 
 impl Proxy {
     pub fn new(settings: Settings) -> Self {
-        // A client needs two descriptors, and a third of them stay free for the rest of the process.
+        // A third of the descriptors stay free for the rest of the process.
         let room =
-            getrlimit(Resource::Nofile).current.map_or(MOST_CONNECTIONS, |files| MOST_CONNECTIONS.min(files / 3));
+            getrlimit(Resource::Nofile).current.map_or(MOST_CONNECTIONS, |files| MOST_CONNECTIONS.min(files / 3 * 2));
         let room = Arc::new(Semaphore::new(room as usize));
         Self {
             settings,

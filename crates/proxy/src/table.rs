@@ -1,7 +1,7 @@
 //! All that the proxy has been told, and the choice of a backend from it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use http::header::COOKIE;
 use imbl::OrdMap;
 use muster_gateway::table::Listeners;
 use muster_model::Text;
+use muster_services::addresses::{GATEWAY, POD_RANGE};
 use muster_services::split::Match;
 use muster_services::{Route, Turns};
 use parking_lot::Mutex;
@@ -136,6 +137,20 @@ impl Table {
             affinity.remember(key, *backend.ip(), now, time);
             Some(backend)
         })
+    }
+
+    /// Whether a connection to an endpoint that a user wrote would come back to the proxy, and multiply.
+    pub fn leads_back(&self, backend: SocketAddrV4) -> bool {
+        let is_node = || {
+            // This sends nothing. The kernel picks an address of the node as the source for itself.
+            let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+            socket.connect(backend)?;
+            std::io::Result::Ok(socket.local_addr()?.ip() == *backend.ip())
+        };
+        let is_own_port = self.listeners.contains_key(&backend.port())
+            || self.frontends.contains_key(&SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, backend.port()));
+        let is_pod = POD_RANGE.contains(backend.ip()) && *backend.ip() != GATEWAY;
+        self.frontends.contains_key(&backend) || (is_own_port && !is_pod && is_node().unwrap_or(false))
     }
 
     pub fn tally(&self, pool: &Pool, backend: &SocketAddrV4) -> Option<Box<Tally>> {

@@ -16,6 +16,7 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
 use socket2::SockRef;
 use tokio::net::TcpSocket;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
@@ -31,6 +32,9 @@ const CONNECT_PATIENCE: Duration = Duration::from_millis(3500);
 const SWEEP: Duration = Duration::from_millis(500);
 const HTTP1_SWEEPS: u64 = 2;
 const HTTP2_SWEEPS: u64 = 60;
+/// Clients share an HTTP/2 connection to a pod, so the streams of slow ones must not be able to fill its window.
+const STREAM_WINDOW: u32 = 256 * 1024;
+const CONNECTION_WINDOW: u32 = 1 << 30;
 
 /// As whom the proxy connects.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,8 +75,12 @@ fn is_refusal(error: &hyper::Error) -> bool {
     })
 }
 
+async fn holding<T>(_place: OwnedSemaphorePermit, connection: impl Future<Output = T>) -> T {
+    connection.await
+}
+
 impl Upstream {
-    pub async fn connect(path: Path) -> Result<Self, Failure> {
+    pub async fn connect(path: Path, place: OwnedSemaphorePermit) -> Result<Self, Failure> {
         let socket = TcpSocket::new_v4()?;
         socket.set_nodelay(true)?;
         if let Origin::Shown(client) | Origin::Disguised(client) = path.origin {
@@ -83,14 +91,16 @@ impl Upstream {
         }
         let stream = TokioIo::new(timeout(CONNECT_PATIENCE, socket.connect(path.backend.into())).await??);
         if path.is_http2 {
-            let (sender, connection) = http2::handshake(OnThisThread, stream).await?;
-            spawn_local(connection);
+            let mut builder = http2::Builder::new(OnThisThread);
+            builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+            let (sender, connection) = builder.handshake(stream).await?;
+            spawn_local(holding(place, connection));
             return Ok(Self::Http2(sender));
         }
         let mut builder = http1::Builder::new();
         let (sender, connection) =
             builder.preserve_header_case(true).title_case_headers(true).writev(false).handshake(stream).await?;
-        Ok(Self::Http1(sender, Some(Box::pin(connection.with_upgrades()))))
+        Ok(Self::Http1(sender, Some(Box::pin(holding(place, connection.with_upgrades())))))
     }
 
     /// Moves an HTTP/1 connection on, and says whether it is over.

@@ -62,6 +62,7 @@ impl Activity {
         self.silent_ticks.store(0, Relaxed);
         if !self.has_read.load(Relaxed) {
             self.has_read.store(true, Relaxed);
+            self.idle_ticks.store(0, Relaxed);
             self.is_http2.store(bytes.starts_with(b"PRI "), Relaxed);
         }
         // Some clients send a spare line break after a body.

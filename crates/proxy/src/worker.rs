@@ -34,7 +34,8 @@ pub struct Local {
     pub table: RefCell<Arc<Table>>,
     pub idle: Rc<Idle>,
     pub server: auto::Builder<OnThisThread>,
-    room: Arc<Semaphore>,
+    /// A place for each connection, to a client or to a pod.
+    pub room: Arc<Semaphore>,
     _in_use: oneshot::Sender<()>,
 }
 

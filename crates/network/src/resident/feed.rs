@@ -38,7 +38,7 @@ enum Line {
     },
     Complete,
     Proxy(Update),
-    /// With the version of the proxy's entries.
+    /// With the version of the proxy's backends.
     Apply(u64),
 }
 
@@ -95,6 +95,7 @@ struct Outbox {
     unsent: Option<BTreeSet<Key>>,
     proxy: BTreeMap<Text, Update>,
     proxy_unsent: BTreeMap<Text, Update>,
+    /// Counts the changes of backends, which are what others wait for.
     proxy_version: u64,
 }
 
@@ -126,7 +127,7 @@ impl Feed {
         for (entry, update) in all {
             let old = outbox.proxy.remove(&entry).unwrap_or_else(|| update.cleared());
             if old != update {
-                outbox.proxy_version += 1;
+                outbox.proxy_version += u64::from(matches!(update, Update::Frontend(..) | Update::Pool(..)));
                 outbox.proxy_unsent.extend(outbox.unsent.is_some().then(|| (entry.clone(), update.clone())));
                 self.changed.notify_one();
             }
@@ -151,7 +152,7 @@ impl Feed {
         }
     }
 
-    /// Resolves once the proxy has applied all that was published so far.
+    /// Resolves once the proxy has applied the backends that were published so far.
     pub async fn confirmed(&self) {
         let (version, mut applied) = (self.outbox.lock().proxy_version, self.applied.subscribe());
         tokio::time::timeout(PROXY_PATIENCE, applied.wait_for(|applied| *applied >= version)).await.ok();

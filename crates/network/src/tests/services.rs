@@ -162,3 +162,31 @@ fn two_thousand_services_go_in_at_once() {
     assert_eq!(bench.node.servers("10.96.8.207:80"), "pod");
     assert_eq!(bench.node.ask("10.96.8.206:80"), Err(ConnectionRefused));
 }
+
+#[test]
+fn a_rollout_splits_connections_among_the_revisions_that_it_names() {
+    let mut bench = Bench::new();
+    let endpoints = ["a", "b", "c"].map(|name| {
+        let pod = bench.pod_with(name, json!({"metadata": {"labels": {"pod-template-hash": name}}}));
+        pod.serve(8080, name);
+        (json!({"addresses": [pod.address], "targetRef": {"name": name}}), pod)
+    });
+    bench.service("web", json!({}));
+    bench.endpoints("web", endpoints.iter().map(|own| own.0.clone()));
+    let split = |bench: &mut Bench, weights: [u32; 2]| {
+        let groups = [("a", weights[0]), ("b", weights[1])]
+            .map(|(hash, weight)| json!({"podTemplateHash": hash, "weight": weight}));
+        let routing = json!({"serial": 1, "services": [{"name": "web", "groups": groups}]});
+        bench.put(Resource::RolloutPolicies, "web", json!({"status": {"routing": routing}}))
+    };
+    split(&mut bench, [90, 10]);
+    // 60 are expected, and the bounds are over five standard deviations away.
+    let to_b = (0..600).filter(|_| bench.node.ask(WEB).unwrap().starts_with('b')).count();
+    assert!((20..110).contains(&to_b), "{to_b}");
+    let policy = split(&mut bench, [0, 100]);
+    assert_eq!(bench.node.servers(WEB), "b");
+    bench.endpoints("web", [&endpoints[0], &endpoints[2]].map(|own| own.0.clone()));
+    assert_eq!(bench.node.servers(WEB), "a");
+    bench.remove(&policy);
+    assert_eq!(bench.node.servers(WEB), "ac");
+}

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use muster_gateway::table::Listener;
 use tokio::io::AsyncWriteExt;
 
 use crate::bench::*;
@@ -58,4 +59,14 @@ async fn slow_clients_are_cut_off_and_a_slow_pod_is_not() {
         assert_eq!(rest(&mut stream).await, "");
     }
     assert!(head(&mut patient).await.starts_with("HTTP/1.1 200"));
+}
+
+#[tokio::test]
+async fn an_endpoint_that_is_the_proxy_itself_makes_no_loop() {
+    let mut bench = Bench::new(route(&[])).await;
+    bench.listen(Listener { hosts: [("".into(), vec![rule(&[("web", 1)])])].into(), ..Listener::default() }).await;
+    for own in [bench.service, bench.front] {
+        bench.serve(route(&[own])).await;
+        assert_eq!(Client::new(own).await.send(get("/"), "").await.status(), 508);
+    }
 }
