@@ -1,17 +1,29 @@
-"""Several machines inside `run none`: network namespaces on one bridge, with nftables for partitions."""
+"""Several machines inside `run none`: namespaces on one bridge, with nftables for partitions."""
 
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 from typing import Self
 
 BRIDGE = "machines"
 SUBNET = "10.88.0"
+SPACES = ["--net", "--uts", "--mount", "--pid"]
+MIRROR = f"--registry-mirror=docker.io=http://{SUBNET}.1:5000"
 
 
 def ip(line: str) -> None:
     subprocess.run(["ip", *line.split()], check=True)
+
+
+def child_of(process: subprocess.Popen) -> int:
+    """The one child that the process has or is about to have."""
+    while process.poll() is None:
+        if children := Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
+            return int(children[0])
+        time.sleep(0.01)
+    raise ProcessLookupError(process.args)
 
 
 class Program:
@@ -25,27 +37,55 @@ class Program:
         with self.log.open("a") as log:
             self.process = subprocess.Popen([*self.machine.prefix, *self.command], stdout=log, stderr=log, stdin=subprocess.DEVNULL)
 
+    def send(self, number: signal.Signals) -> None:
+        """The process that was started is nsenter, which waits for the program, and stops when that does."""
+        if self.process.poll() is None:
+            os.kill(child_of(self.process), number)
+            if number != signal.SIGSTOP:
+                self.process.send_signal(signal.SIGCONT)
+
     def kill(self) -> None:
-        self.process.kill()
+        self.send(signal.SIGKILL)
         self.process.wait()
 
     def pause(self) -> None:
-        self.process.send_signal(signal.SIGSTOP)
+        self.send(signal.SIGSTOP)
 
     def resume(self) -> None:
-        self.process.send_signal(signal.SIGCONT)
+        self.send(signal.SIGCONT)
 
 
 class Machine:
+    """It has its own network, host name, mounts and processes, and shares the files."""
+
     def __init__(self, name: str, address: str, folder: Path) -> None:
         self.name, self.address, self.folder = name, address, folder
         self.programs: list[Program] = []
-        self.prefix = ["nsenter", f"--net=/run/netns/{name}"]
         folder.mkdir()
-        ip(f"netns add {name}")
-        ip(f"link add to-{name} master {BRIDGE} up type veth peer name eth0 netns {name}")
-        for line in ("link set lo up", f"addr add {address}/24 dev eth0", "link set eth0 up", f"route add default via {SUBNET}.1"):
-            ip(f"-n {name} {line}")
+        self.boot()
+
+    def boot(self) -> None:
+        setup = f"hostname {self.name}; mount -t tmpfs none /run; mount --make-rshared /; echo up; sleep infinity & wait"
+        self.init = subprocess.Popen(["unshare", *SPACES, "--fork", "--mount-proc", "bash", "-ec", setup], stdout=subprocess.PIPE,
+                                     stderr=subprocess.DEVNULL)
+        assert self.init.stdout.readline() == b"up\n"
+        init = child_of(self.init)
+        self.prefix = ["nsenter", f"--target={init}", *SPACES]
+        ip(f"link add to-{self.name} master {BRIDGE} up type veth peer name eth0 address {self.mac()} netns {init}")
+        lines = ["link set lo up", f"addr add {self.address}/24 dev eth0", "link set eth0 up", f"route add default via {SUBNET}.1"]
+        self.run("ip", "-batch", "-", stdin="\n".join(lines)).check_returncode()
+
+    def mac(self) -> str:
+        return f"02:00:00:00:01:{int(self.address.rpartition('.')[2]):02x}"
+
+    def kill(self) -> None:
+        """As a power cut: its cable goes dead, and then every process ends."""
+        if self.init.poll() is None:
+            ip(f"link delete to-{self.name}")
+            for program in self.programs:
+                program.kill()
+            os.kill(child_of(self.init), signal.SIGKILL)
+            self.init.communicate()
 
     def start(self, name: str, *command: str) -> Program:
         self.programs.append(Program(self, name, list(command)))
@@ -67,7 +107,7 @@ class Machine:
 
 
 class Machines:
-    """The caller's own namespace is on the bridge too, as the users' machine."""
+    """The caller's own namespace is on the bridge too, as the users' machine and the registry."""
 
     def __init__(self, folder: Path) -> None:
         assert os.environ.get("LAB_TARGET") == "none", "run this inside `lab/run none`"
@@ -77,6 +117,8 @@ class Machines:
     def __enter__(self) -> Self:
         for line in (f"link add {BRIDGE} address 02:00:00:00:00:01 up type bridge", f"addr add {SUBNET}.1/24 dev {BRIDGE}"):
             ip(line)
+        serve = ["docker-registry", "serve", f"{os.environ['LAB_DIR']}/registry.yaml"]
+        self.registry = subprocess.Popen(serve, env=os.environ | {"REGISTRY_HTTP_ADDR": f"{SUBNET}.1:5000"}, stderr=subprocess.DEVNULL)
         return self
 
     def add(self, name: str) -> Machine:
@@ -85,10 +127,9 @@ class Machines:
 
     def __exit__(self, *_: object) -> None:
         for machine in self.all:
-            for program in machine.programs:
-                program.kill()
-            ip(f"link delete to-{machine.name}")
-            ip(f"netns delete {machine.name}")
+            machine.kill()
+        self.registry.kill()
+        self.registry.wait()
         ip(f"link delete {BRIDGE}")
 
 

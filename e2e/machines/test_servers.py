@@ -5,9 +5,9 @@ import random
 import time
 
 import pytest
-from harness import eventually
+from harness import Kubectl, eventually, is_ready, workload
 from kube import Client
-from machines import start_etcd
+from machines import MIRROR, start_etcd
 from witness import MAPS, Witnesses
 
 MUSTER = os.environ["MUSTER"]
@@ -20,8 +20,8 @@ class Servers:
         self.addresses = [host.address for host in self.hosts]
         monkeypatch.setenv("KUBECONFIG", str(self.hosts[0].folder / "data/kubeconfig"))
 
-    def start(self):
-        self.programs = [host.start("muster", MUSTER, "up", "--no-node", f"--data-dir={host.folder}/data",
+    def start(self, node_flag="--no-node"):
+        self.programs = [host.start("muster", MUSTER, "up", node_flag, f"--data-dir={host.folder}/data",
                                     f"--listen={host.address}:6443", *self.flags) for host in self.hosts]
         self.all_answer()
         return self
@@ -58,15 +58,49 @@ def faults(servers, machines, chance):
     }
 
 
+class Ordinals:
+    """A StatefulSet on every server's node and a joined one. The machines share a folder, in which each container
+    holds a lock named after its pod for as long as it runs."""
+
+    SCRIPT = """exec 9>/shared/$HOSTNAME.lock; flock -n 9 || echo $HOSTNAME >>/shared/twice; echo $NODE >>/shared/starts
+                trap 'sleep 0.5; exit' TERM; sleep 9999 & wait"""
+
+    def __init__(self, servers, machines):
+        self.k, self.folder = Kubectl("default"), machines.folder / "shared"
+        self.folder.mkdir()
+        command = servers.hosts[0].run(MUSTER, "token", f"--data-dir={servers.hosts[0].folder}/data").stdout.split()
+        worker = machines.add("worker")
+        worker.start("muster", MUSTER, *command[1:], f"--data-dir={worker.folder}/data", MIRROR)
+        eventually(lambda: [is_ready(node) for node in self.k.items("nodes")] == [True] * 4)
+        container = {"command": ["sh", "-c", self.SCRIPT], "volumeMounts": [{"name": "shared", "mountPath": "/shared"}],
+                     "env": [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]}
+        pod = {"nodeSelector": {}, "volumes": [{"name": "shared", "hostPath": {"path": str(self.folder)}}]}
+        self.k.apply(workload("StatefulSet", "db", "busybox:1.36", container=container, pod=pod, replicas=4, podManagementPolicy="Parallel"))
+        self.settle()
+
+    def replace(self):
+        self.k("delete", "pods", "--all", "--wait=false")
+
+    def settle(self):
+        eventually(lambda: [is_ready(pod) for pod in self.k.pods()] == [True] * 4, 60)
+
+    def check(self, rounds):
+        assert not (self.folder / "twice").exists(), (self.folder / "twice").read_text()
+        starts = (self.folder / "starts").read_text().split()
+        assert len(starts) == 4 * (rounds + 1) and "worker" in starts, starts
+
+
 @pytest.mark.timeout(0)
 def test_no_acknowledged_write_is_lost_and_writes_resume(machines, monkeypatch):
-    servers, chance = Servers(machines, monkeypatch).start(), random.Random(int(os.environ.get("SEED", "1")))
-    order, gaps = [], {}
+    servers, chance = Servers(machines, monkeypatch).start(MIRROR), random.Random(int(os.environ.get("SEED", "1")))
+    order, gaps, rounds = [], {}, int(os.environ.get("FAULTS", "7"))
+    ordinals = Ordinals(servers, machines)
     with Witnesses(servers.addresses) as seen:
-        for _ in range(int(os.environ.get("FAULTS", "7"))):
+        for _ in range(rounds):
             choices = faults(servers, machines, chance)
             order = order or chance.sample(sorted(choices), len(choices))
             cause, mend = choices[name := order.pop()]
+            ordinals.replace()
             seen.longest_gap, began = 0, time.monotonic()
             cause()
             # Longer than a lease, so that whatever the fault sets off has happened.
@@ -75,7 +109,9 @@ def test_no_acknowledged_write_is_lost_and_writes_resume(machines, monkeypatch):
             servers.all_answer()
             eventually(lambda: servers.etcdctl("endpoint", "health").returncode == 0)
             gaps[name] = max(gaps.get(name, 0), seen.longest_gap)
+            ordinals.settle()
     seen.check()
+    ordinals.check(rounds)
     print(f"{len(seen.raised_to)} swaps, {len(seen.created)} creations, {seen.watched} events; the longest waits for a write:")
     print(*(f"  {seconds:.1f} s  {name}" for name, seconds in sorted(gaps.items())), sep="\n")
 

@@ -15,12 +15,15 @@ pub trait ControlPlane: Send + Sync {
     fn follow(&self, resources: &[Resource]) -> (State, Changes);
 
     /// Writes are made in the order in which they are first polled. A status or a patch gets a conflict if its object
-    /// has changed since.
+    /// has changed since. While no server can be reached, the answer is 503.
     fn submit(&self, write: Write) -> BoxFuture<'_, Result<(), ApiError>>;
 
     fn record(&self, event: Event);
 
     fn issue_token(&self, request: TokenRequest) -> BoxFuture<'_, Result<String, ApiError>>;
+
+    /// Resolves once every other node sends the leaving pod nothing new, or has been waited for long enough.
+    fn withdraw_elsewhere(&self, pod: Ref) -> BoxFuture<'_, ()>;
 }
 
 pub struct TokenRequest {

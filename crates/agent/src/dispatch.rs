@@ -35,6 +35,13 @@ pub struct Dispatcher {
     references: BTreeSet<(Key, Text)>,
 }
 
+/// The pods and their host hold each other, and would keep the network's thread at work.
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.host.pods.lock().clear();
+    }
+}
+
 impl Dispatcher {
     pub fn new(host: Arc<Host>) -> Self {
         Self { host, workers: JoinSet::new(), references: BTreeSet::new() }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures_util::future::{BoxFuture, join_all, ready};
 use futures_util::{FutureExt, StreamExt, stream};
-use muster_model::{ApiError, Behaviour, Event, Resource, State, Write};
+use muster_model::{ApiError, Event, Ref, Resource, State, Write};
 use muster_runtime::Runtime;
 
 use crate::Settings;
@@ -35,6 +35,10 @@ impl ControlPlane for Stopped {
     fn issue_token(&self, _request: TokenRequest) -> BoxFuture<'_, Result<String, ApiError>> {
         ready(Err(ApiError::internal("the cluster is stopped"))).boxed()
     }
+
+    fn withdraw_elsewhere(&self, _pod: Ref) -> BoxFuture<'_, ()> {
+        ready(()).boxed()
+    }
 }
 
 /// No agent may be running. Without `state`, hooks and grace periods are unknown, and the containers are killed.
@@ -51,7 +55,7 @@ pub async fn down(data_dir: &Path, state: Option<State>) -> Result<usize> {
 }
 
 async fn stop_pods(data_dir: &Path, state: State) -> Result<usize> {
-    let settings = Settings { data_dir: data_dir.into(), mirrors: Vec::new(), behaviour: Behaviour::MUSTER };
+    let settings = Settings { data_dir: data_dir.into(), ..Settings::default() };
     let (host, events) = Host::open(settings, Arc::new(Stopped(state.clone())), &state, true).await?;
     let mut dispatcher = Dispatcher::new(host.clone());
     let running = host.mark_interrupted().await?;

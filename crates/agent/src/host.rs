@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use muster_model::{Behaviour, Object, State, Text, Time};
+use muster_model::{Behaviour, Labels, Object, State, Text, Time};
 use muster_network::Network;
 use muster_node::{Context, Room};
 use muster_placement::usage::{Reading, UsageSource};
@@ -21,6 +21,7 @@ use crate::{ControlPlane, Settings};
 
 pub struct Host {
     pub machine: Machine,
+    pub labels: Labels,
     pub ip: Text,
     pub data_dir: PathBuf,
     pub behaviour: Behaviour,
@@ -48,12 +49,18 @@ impl Host {
         state: &State,
         closing: bool,
     ) -> Result<(Arc<Self>, Events)> {
-        let Settings { data_dir, mirrors, behaviour } = settings;
-        let machine = Machine::read(&data_dir)?;
+        let Settings { data_dir, mirrors, name, labels, address } = settings;
+        let behaviour = Behaviour::MUSTER;
+        let machine = Machine::read(&data_dir, name)?;
         let recorder = control.clone();
         let report = Box::new(move |event| recorder.record(event));
-        let network =
-            muster_network::Settings { data_dir: data_dir.clone(), node_name: machine.name.clone(), behaviour, report };
+        let network = muster_network::Settings {
+            data_dir: data_dir.clone(),
+            node_name: machine.name.clone(),
+            address,
+            behaviour,
+            report,
+        };
         // The network holds a socket for each node port.
         muster_runtime::raise_file_limit();
         let network = Network::start(network, state)?;
@@ -68,6 +75,7 @@ impl Host {
         };
         let host = Self {
             machine,
+            labels,
             ip: network.node_address().to_string().into(),
             data_dir,
             behaviour,

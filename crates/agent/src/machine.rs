@@ -13,6 +13,7 @@ use muster_placement::usage::Reading;
 use serde_json::{Value, json};
 
 const MOST_PODS: i64 = 500;
+const NAME_FILE: &str = "node-name";
 
 pub struct Machine {
     pub name: Text,
@@ -26,7 +27,12 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn read(data_dir: &Path) -> Result<Self> {
+    pub fn read(data_dir: &Path, name: Option<Text>) -> Result<Self> {
+        if let Some(name) = name.filter(|name| *name != node_name(data_dir)) {
+            let path = data_dir.join(NAME_FILE);
+            let written = fs::write(&path, name).and_then(|()| fs::File::open(&path)?.sync_all());
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+        }
         let system = rustix::system::uname();
         let (memory, disk) = (memory().context("cannot read /proc/meminfo; mount /proc")?, disk(data_dir)?);
         let cores = rustix::thread::sched_getaffinity(None)?.count();
@@ -58,7 +64,7 @@ impl Machine {
             "systemUUID": text("/sys/class/dmi/id/product_uuid"),
         });
         Ok(Self {
-            name: node_name(&system.nodename().to_string_lossy()),
+            name: node_name(data_dir),
             architecture,
             memory: memory.total,
             capacity: amounts(memory.total, disk.total),
@@ -68,8 +74,14 @@ impl Machine {
     }
 }
 
+/// The name that was last given to the node of this data folder, or else the host's.
+pub fn node_name(data_dir: &Path) -> Text {
+    let given = fs::read_to_string(data_dir.join(NAME_FILE));
+    legal_name(&given.unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into_owned()))
+}
+
 /// Linux allows any host name. A node's is a DNS name that also fits in a label.
-fn node_name(host_name: &str) -> Text {
+pub fn legal_name(host_name: &str) -> Text {
     let legal = |letter: char| if letter.is_ascii_alphanumeric() || letter == '.' { letter } else { '-' };
     let name: String = host_name.to_ascii_lowercase().chars().map(legal).take(63).collect();
     let parts: Vec<&str> = name.split('.').map(|part| part.trim_matches('-')).filter(|part| !part.is_empty()).collect();
@@ -103,6 +115,7 @@ pub fn reading() -> Option<Reading> {
     let ticks: u64 = busy.map(|(_, ticks)| ticks).sum();
     Some(Reading {
         started: Time::from_unix_seconds(numbers(&file, "btime ").next()?.try_into().ok()?),
+        age: Duration::ZERO,
         cpu_time: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
         memory: memory.total.saturating_sub(memory.available),
     })
@@ -116,7 +129,7 @@ mod tests {
     fn any_host_name_gives_a_legal_node_name() {
         for (host, node) in [("lab", "lab"), ("My_PC.local.", "my-pc.local"), ("(none)", "none"), ("机器", "muster")]
         {
-            assert_eq!(node_name(host), node);
+            assert_eq!(legal_name(host), node);
         }
     }
 }

@@ -27,7 +27,7 @@ pub fn stored(host: &Host) -> Option<Ref> {
 
 fn correction(host: &Host, node: Option<&Ref>, pressure: Pressure) -> Option<Write> {
     let machine = &host.machine;
-    let metadata = json!({
+    let mut metadata = json!({
         "name": machine.name,
         "annotations": {VOLUMES_PATH: host.volumes_path().to_string_lossy()},
         "labels": {
@@ -39,6 +39,8 @@ fn correction(host: &Host, node: Option<&Ref>, pressure: Pressure) -> Option<Wri
             muster_network::BALANCER_LABEL: "true",
         },
     });
+    overlay(&mut metadata["labels"], json!(host.labels));
+    let spec = json!({"podCIDR": host.network.share(), "podCIDRs": [host.network.share()]});
     let status = json!({
         "addresses": [{"type": "InternalIP", "address": host.ip}, {"type": "Hostname", "address": machine.name}],
         "allocatable": machine.allocatable,
@@ -49,12 +51,15 @@ fn correction(host: &Host, node: Option<&Ref>, pressure: Pressure) -> Option<Wri
     let Some(node) = node else {
         return Some(Write::Create {
             resource: Resource::Nodes,
-            object: json!({"metadata": metadata, "status": status}),
+            object: json!({"metadata": metadata, "spec": spec, "status": status}),
         });
     };
     let mut stored = node.to_value();
     if overlay(&mut stored["status"], status) {
         return Some(Write::Status { object: node.clone(), status: stored["status"].take() });
+    }
+    if stored["spec"].get("podCIDR").is_none() {
+        return Some(Write::Patch { object: node.clone(), patch: json!({"metadata": metadata, "spec": spec}) });
     }
     let patch = json!({"metadata": metadata});
     overlay(&mut stored["metadata"], metadata).then(|| Write::Patch { object: node.clone(), patch })

@@ -33,7 +33,8 @@ pub async fn run(host: Arc<Host>) {
                 let renewal = heartbeat::renew_lease(&node, &host.control.state(), now());
                 written = host.control.submit(renewal).await.and(written);
             }
-            if let Err(error) = written {
+            // Whoever keeps the link to the servers says when that is down.
+            if let Some(error) = written.err().filter(|error| error.code != 503) {
                 tracing::warn!("cannot report on the node: {error}");
             }
         }

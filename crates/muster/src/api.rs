@@ -6,26 +6,33 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use muster_cluster::Cluster;
-use muster_placement::usage::Meter;
-use muster_server::{Credentials, Server, Settings};
+use muster_remote::Hub;
+use muster_server::{Server, Settings};
 use muster_services::addresses::SERVICE_RANGE;
-use muster_streams::PodStreams;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-pub fn server(
-    folder: &Path,
-    cluster: &Cluster,
-    credentials: Arc<Credentials>,
-    pods: Option<Arc<dyn PodStreams>>,
-    meter: Meter,
-) -> Arc<Server> {
+use crate::control_plane::Surroundings;
+
+pub fn server(folder: &Path, cluster: &Cluster, surroundings: &Surroundings) -> Arc<Server> {
+    let Surroundings { credentials, meter, roster, advertised, has_node, .. } = surroundings.clone();
     // With the usual soft limit of 1,024, one client's connections would leave the store no descriptors.
     let most = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let host = rustix::system::uname().nodename().to_str().ok().filter(|name| name.is_ascii()).map(str::to_lowercase);
-    let names = host.into_iter().chain(SERVICE_RANGE.hosts().next().map(|address| address.to_string())).collect();
+    let addresses = SERVICE_RANGE.hosts().take(1).map(IpAddr::V4).chain([reachable(advertised).ip()]);
+    let names = host.into_iter().chain(addresses.map(|address| address.to_string())).collect();
     let audit_log = folder.join("audit.log");
-    Server::new(Settings { cluster: cluster.clone(), credentials, names, pods, meter, audit_log })
+    let links = Arc::new(Hub::new(cluster.clone(), credentials.clone(), roster.clone(), advertised));
+    Server::new(Settings {
+        cluster: cluster.clone(),
+        credentials,
+        names,
+        pods: roster,
+        has_node,
+        links,
+        meter,
+        audit_log,
+    })
 }
 
 /// Serves on one more listener, until the process ends.

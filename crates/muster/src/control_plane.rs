@@ -1,5 +1,6 @@
 //! Puts the store, the registry and the controllers together.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -10,6 +11,7 @@ use muster_model::{Controller, Resource, Write};
 use muster_node::simulated::{self, Fleet};
 use muster_placement::usage::Meter;
 use muster_registry::{Registry, Settings};
+use muster_remote::Roster;
 use muster_server::WebhookClient;
 use muster_server::{Credentials, token_secret_controller};
 use muster_services::addresses::{GATEWAY, SERVICE_RANGE};
@@ -21,6 +23,10 @@ use serde_json::{Value, json};
 pub struct Surroundings {
     pub credentials: Arc<Credentials>,
     pub api_port: u16,
+    /// Where other machines reach this server.
+    pub advertised: SocketAddr,
+    pub has_node: bool,
+    pub roster: Arc<Roster>,
     pub meter: Meter,
     /// With the number of nodes to keep.
     pub simulated: (Fleet, usize),

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use muster_model::State;
 use muster_store::{Backend, DataFolder, Embedded, StoreError};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::io::Errno;
@@ -12,6 +13,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::OpenOptions;
 
 use crate::data_dir::DataDir;
+use crate::replicated;
 
 /// A named pipe in the data folder, through which `down` asks `up` to end. Unlike a process id, it cannot go stale.
 const STOP_PIPE: &str = "stop";
@@ -55,15 +57,26 @@ async fn stop(path: &Path) -> Result<()> {
     }
     ensure!(rustix::process::geteuid().is_root(), "only root can stop containers; run `muster down` with sudo");
     // The store holds the folder's lock to the end, so no `up` can start meanwhile.
-    let mut store = Embedded::new(folder);
-    let state = store.load().inspect_err(|error| eprintln!("Warning: {error}. The pods get no time to stop.")).ok();
-    let stopped = muster_agent::down(&path, state).await?;
+    let (is_alone, mut store) = (Embedded::exists_in(&path), Embedded::new(folder));
+    let state = match is_alone {
+        true => store.load().inspect_err(|error| eprintln!("Warning: {error}. The pods get no time to stop.")).ok(),
+        false => muster_remote::saved_view(&path),
+    };
+    let stopped = stop_node(&path, state).await?;
+    let command = if is_alone || replicated::is_used_in(&path) { "up" } else { "join" };
     let pods = if stopped == 1 { "1 pod was".into() } else { format!("{stopped} pods were") };
     println!(
-        "muster is down: {pods} stopped. The data stays in {}, and `muster up` brings the workloads back.",
+        "muster is down: {pods} stopped. The data stays in {}, and `muster {command}` brings the workloads back.",
         path.display()
     );
     Ok(())
+}
+
+/// Returns how many pods were stopped gracefully.
+pub async fn stop_node(path: &Path, state: Option<State>) -> Result<usize> {
+    let stopped = muster_agent::down(path, state).await?;
+    muster_remote::forget_view(path);
+    Ok(stopped)
 }
 
 async fn end_up(path: &Path) -> Result<DataFolder> {

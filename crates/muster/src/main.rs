@@ -9,11 +9,13 @@ mod down;
 mod etcd;
 mod hello;
 mod image;
+mod join;
 mod logging;
 mod manifests;
 mod node;
 mod replicated;
 mod supervise;
+mod token;
 mod up;
 
 use std::process::ExitCode;
@@ -32,8 +34,12 @@ struct Cli {
 enum Command {
     /// Run the API server, the controllers and this machine's node, in the foreground
     Up(up::Arguments),
-    /// Stop the pods gracefully and undo what `up` did to this machine; the data stays
+    /// Stop the pods gracefully and undo what `up` or `join` did to this machine; the data stays
     Down(down::Arguments),
+    /// Run this machine as a node of another machine's cluster, in the foreground
+    Join(join::Arguments),
+    /// Print the command with which another machine joins this cluster
+    Token(token::Arguments),
     /// Import and list this machine's container images
     Image(image::Arguments),
     /// Write a consistent copy of the cluster's state and keys to a file, while it runs or not
@@ -50,6 +56,8 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Up(arguments) => up::run(arguments),
         Command::Down(arguments) => down::run(arguments),
+        Command::Join(arguments) => join::run(arguments),
+        Command::Token(arguments) => token::run(arguments),
         Command::Image(arguments) => image::run(arguments),
         Command::Backup(arguments) => backup::backup(arguments),
         Command::Restore(arguments) => backup::restore(arguments),

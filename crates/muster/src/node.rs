@@ -1,20 +1,64 @@
 //! Connects this machine's node to the cluster in the same process.
 
+use std::net::Ipv4Addr;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use muster_agent::{Agent, Changes, ControlPlane, Settings, TokenRequest};
 use muster_cluster::Cluster;
-use muster_model::{ApiError, Behaviour, Event, Object, Resource, State, Text, Time, Write};
+use muster_model::{ApiError, Event, Labels, Object, Ref, Resource, State, Text, Time, Write};
 use muster_node::simulated::Fleet;
 use muster_placement::usage::{Reading, UsageSource};
+use muster_remote::Roster;
 use muster_runtime::Mirror;
 use muster_server::{Credentials, TokenSpec};
 
+/// The flags that describe this machine's node.
+#[derive(clap::Args)]
+pub struct NodeFlags {
+    /// The node's name, if not the host's; it is remembered
+    #[arg(long = "node-name", value_name = "NAME", value_parser = name)]
+    pub name: Option<Text>,
+    /// A label of the node, as in topology.kubernetes.io/zone=a
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    node_label: Vec<(Text, Text)>,
+    /// Pull a registry's images from elsewhere, as in docker.io=https://mirror.example.com
+    #[arg(long, value_name = "REGISTRY=URL")]
+    registry_mirror: Vec<Mirror>,
+}
+
+fn name(text: &str) -> Result<Text> {
+    let legal = muster_agent::legal_name(text);
+    ensure!(legal == text, "a node's name is a lowercase DNS name of up to 63 letters, such as {legal}");
+    Ok(legal)
+}
+
+fn label(text: &str) -> Result<(Text, Text)> {
+    let selector = muster_kinds::parse_label_selector(text)?;
+    let label = selector.fixed_labels().find(|(key, value)| text == format!("{key}={value}"));
+    label.map(|(key, value)| (key.into(), value.into())).context("a label is KEY=VALUE")
+}
+
+impl NodeFlags {
+    pub fn name_in(&self, folder: &Path) -> Text {
+        self.name.clone().unwrap_or_else(|| muster_agent::node_name(folder))
+    }
+
+    pub fn labels(&self) -> Labels {
+        self.node_label.iter().cloned().collect()
+    }
+
+    pub fn settings(&self, folder: &Path, address: Option<Ipv4Addr>) -> Settings {
+        let (name, mirrors) = (self.name.clone(), self.registry_mirror.clone());
+        Settings { data_dir: folder.into(), mirrors, name, labels: self.labels(), address }
+    }
+}
+
 struct Local {
+    roster: Arc<Roster>,
     cluster: Cluster,
     credentials: Arc<Credentials>,
 }
@@ -47,39 +91,40 @@ impl ControlPlane for Local {
         let spec = TokenSpec { account, bound_to: Some(pod), audiences, lifetime_seconds: Some(*lifetime_seconds) };
         std::future::ready(self.credentials.tokens().issue(&spec, self.cluster.now())).boxed()
     }
+
+    fn withdraw_elsewhere(&self, pod: Ref) -> BoxFuture<'_, ()> {
+        async move { self.roster.withdraw(&self.cluster, &pod).await }.boxed()
+    }
 }
 
-/// The usage of the simulated nodes and of the real one, which starts after the controllers that ask.
+/// The usage of the simulated nodes and of the real ones.
 #[derive(Default)]
 pub struct Nodes {
     pub simulated: Fleet,
-    real: OnceLock<Arc<dyn UsageSource>>,
+    pub real: Arc<Roster>,
 }
 
 impl Nodes {
-    pub async fn start_real(
+    pub async fn start_local(
         &self,
-        folder: &Path,
-        mirrors: Vec<Mirror>,
+        settings: Settings,
         cluster: &Cluster,
         credentials: &Arc<Credentials>,
-    ) -> Result<Agent> {
-        let settings = Settings { data_dir: folder.into(), mirrors, behaviour: Behaviour::MUSTER };
-        let agent =
-            Agent::start(settings, Arc::new(Local { cluster: cluster.clone(), credentials: credentials.clone() }))
-                .await?;
-        self.real.get_or_init(|| agent.usage());
+    ) -> Result<Arc<Agent>> {
+        let local = Local { roster: self.real.clone(), cluster: cluster.clone(), credentials: credentials.clone() };
+        let agent = Arc::new(Agent::start(settings, Arc::new(local)).await?);
+        self.real.set_local(&agent);
         Ok(agent)
     }
 }
 
 impl UsageSource for Nodes {
     fn containers(&self, pod: &Object, now: Time) -> Vec<(Text, Reading)> {
-        let real = self.real.get().into_iter().flat_map(|real| real.containers(pod, now));
+        let real = self.real.containers(pod, now).into_iter();
         real.chain(self.simulated.containers(pod, now)).collect()
     }
 
     fn node(&self, name: &str, now: Time) -> Option<Reading> {
-        self.real.get()?.node(name, now)
+        self.real.node(name, now)
     }
 }

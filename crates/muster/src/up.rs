@@ -1,15 +1,15 @@
 //! `muster up`.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use muster_agent::Agent;
+use muster_agent::Settings;
 use muster_etcd::Etcd;
 use muster_placement::usage::Meter;
-use muster_runtime::Mirror;
+use muster_remote::Token;
 use muster_server::Credentials;
 use muster_services::addresses::GATEWAY;
 use muster_store::{DataFolder, Embedded};
@@ -20,8 +20,8 @@ use crate::data_dir::DataDir;
 use crate::etcd::EtcdFlags;
 use crate::logging::Logging;
 use crate::manifests::Manifest;
-use crate::node::Nodes;
-use crate::{api, apply, down, manifests, replicated};
+use crate::node::{NodeFlags, Nodes};
+use crate::{api, apply, down, join, manifests, replicated};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -33,9 +33,8 @@ pub struct Arguments {
     /// Where the API server listens
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6443")]
     listen: SocketAddr,
-    /// Pull a registry's images from elsewhere, as in docker.io=https://mirror.example.com
-    #[arg(long, value_name = "REGISTRY=URL")]
-    registry_mirror: Vec<Mirror>,
+    #[command(flatten)]
+    node: NodeFlags,
     /// Run no containers on this machine; needs no root
     #[arg(long)]
     no_node: bool,
@@ -81,25 +80,24 @@ async fn serve_alone(arguments: Arguments, listener: TcpListener, manifests: Vec
     let credentials = Arc::new(Credentials::open(&data_path, SystemTime::now().into())?);
     let nodes = Arc::new(Nodes::default());
     let surroundings = surroundings(&arguments, &credentials, &nodes, address);
-    let meter = surroundings.meter.clone();
-    let (cluster, _running) = control_plane::start(Embedded::new(folder), surroundings).await?;
+    let (cluster, _running) = control_plane::start(Embedded::new(folder), surroundings.clone()).await?;
     apply::try_out(&cluster, &manifests)?;
 
     let agent = match arguments.no_node {
         true => None,
-        false => Some(nodes.start_real(&data_path, arguments.registry_mirror, &cluster, &credentials).await?),
+        false => Some(nodes.start_local(node_settings(&arguments, &data_path), &cluster, &credentials).await?),
     };
-    let server = api::server(&data_path, &cluster, credentials.clone(), agent.as_ref().map(Agent::streams), meter);
+    let server = api::server(&data_path, &cluster, &surroundings);
     if agent.is_some() && !arguments.listen.ip().is_unspecified() && arguments.listen.ip() != GATEWAY {
         let for_pods = listen((GATEWAY, address.port()).into()).context("pods cannot reach the API server")?;
         api::serve(&server, for_pods)?;
     }
     api::serve(&server, listener)?;
     announce(&data_path, &credentials, address)?;
-    apply::apply(&cluster, &manifests, agent.as_ref().map(Agent::address)).await?;
+    apply::apply(&cluster, &manifests, agent.as_ref().map(|agent| agent.address())).await?;
     drop(manifests);
 
-    until_ended(&data_path, agent.is_some()).await?;
+    until_ended(&data_path, agent.is_some().then_some("up")).await?;
     server.flush_audit_log();
     Ok(())
 }
@@ -118,6 +116,9 @@ async fn serve_with_others(
     );
     // An etcd that does not answer is found out before the data folder is made.
     etcd.credentials().await?;
+    if !arguments.no_node {
+        muster_network::check(&arguments.data_dir.path)?;
+    }
     let folder = DataFolder::lock(&arguments.data_dir.path)?;
     let credentials = Arc::new(replicated::credentials(&etcd, folder.path()).await?);
     let surroundings = surroundings(&arguments, &credentials, &Arc::default(), address);
@@ -132,12 +133,28 @@ async fn serve_with_others(
 
     let (stop, stopped) = tokio::sync::watch::channel(false);
     let mut running = std::pin::pin!(server.run(manifests, stopped));
-    tokio::select! {
+    // The node is a joined one of whichever server is active.
+    let node = async {
+        let token = Token::for_server(&credentials);
+        let identity = join::identity_of_server(folder.path(), &arguments.node, &token, address)?;
+        let relays = !arguments.listen.ip().is_unspecified();
+        join::serve(node_settings(&arguments, folder.path()), identity, Some(token), relays).await
+    };
+    let ended = tokio::select! {
         failed = &mut running => return failed,
-        ended = until_ended(folder.path(), false) => ended?,
-    }
+        Err(error) = node, if !arguments.no_node => Err(error),
+        ended = until_ended(folder.path(), (!arguments.no_node).then_some("up")) => ended,
+    };
     stop.send_replace(true);
-    running.await
+    running.await.and(ended)
+}
+
+fn node_settings(arguments: &Arguments, folder: &Path) -> Settings {
+    let address = match arguments.advertise.unwrap_or(arguments.listen).ip() {
+        IpAddr::V4(address) => Some(address),
+        IpAddr::V6(_) => None,
+    };
+    arguments.node.settings(folder, address)
 }
 
 fn surroundings(
@@ -150,6 +167,9 @@ fn surroundings(
     Surroundings {
         credentials: credentials.clone(),
         api_port: address.port(),
+        advertised: arguments.advertise.unwrap_or((arguments.listen.ip(), address.port()).into()),
+        has_node: !arguments.no_node,
+        roster: nodes.real.clone(),
         meter: Meter::new(nodes.clone()),
         simulated,
     }
@@ -163,16 +183,18 @@ fn announce(folder: &Path, credentials: &Credentials, address: SocketAddr) -> Re
     Ok(())
 }
 
-/// Waits for a signal, or for `muster down`.
-async fn until_ended(folder: &Path, has_node: bool) -> Result<()> {
+/// Waits for a signal, or for `muster down`. `node_command` is the one that runs this machine's node, if any does.
+pub async fn until_ended(folder: &Path, node_command: Option<&str>) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::select! {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
         () = down::requested(folder) => return Ok(()),
     }
-    if has_node {
-        eprintln!("The containers keep running. `muster up` takes them over again, and `muster down` stops them.");
+    if let Some(command) = node_command {
+        eprintln!(
+            "The containers keep running. `muster {command}` takes them over again, and `muster down` stops them."
+        );
     }
     Ok(())
 }

@@ -5,8 +5,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ipnet::Ipv4Net;
 use muster_model::{Ref, State, Text, Time};
-use muster_services::addresses::{GATEWAY, NODE_POD_RANGE};
+use muster_services::addresses::GATEWAY;
 use muster_services::{Standing, listen_deadline};
 use parking_lot::Mutex;
 
@@ -27,6 +28,8 @@ pub struct Pod {
 
 #[derive(Default)]
 pub struct Attached {
+    /// This node's share of the pods' range.
+    pub share: Ipv4Net,
     pub pods: BTreeMap<Ipv4Addr, Pod>,
     pub directory: Directory,
     /// The pods with an endpoint that waits for its port.
@@ -57,7 +60,7 @@ impl Attached {
     /// With `needs_listener`, a young pod's port is held back until something listens on it.
     pub fn standing(&mut self, state: &State, backend: SocketAddrV4, needs_listener: bool) -> Standing {
         let address = *backend.ip();
-        if address == GATEWAY || !NODE_POD_RANGE.contains(&address) {
+        if address == GATEWAY || !self.share.contains(&address) {
             return Standing::Listed;
         }
         let Some(pod) = self.pods.get_mut(&address) else { return Standing::Absent };

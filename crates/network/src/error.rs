@@ -3,7 +3,6 @@ use std::io;
 use std::path::PathBuf;
 
 use ipnet::Ipv4Net;
-use muster_services::addresses::NODE_POD_RANGE;
 
 /// Each reads as one line, with the remedy where there is one.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -11,15 +10,15 @@ pub enum Error {
     #[error("cannot {action}: {cause}; run as root, or pass --no-node")]
     NotPermitted { action: String, cause: String },
     #[error(
-        "cannot {action}: {cause}; use a kernel with veth, conntrack, inet_diag and nftables with NAT, fib, numgen and reject"
+        "cannot {action}: {cause}; use a kernel with veth, vxlan, conntrack, inet_diag and nftables with NAT, fib, numgen and reject"
     )]
     Unsupported { action: String, cause: String },
     #[error("another muster has this machine's network; remove it with `muster down --data-dir {}`", .0.display())]
     OtherCluster(PathBuf),
     #[error("this machine has a route to {route}, inside the cluster's range {range}; remove it, or stop what made it")]
     RangeInUse { route: Ipv4Net, range: Ipv4Net },
-    #[error("every pod address in {NODE_POD_RANGE} is taken")]
-    NoAddress,
+    #[error("every pod address in {0} is taken")]
+    NoAddress(Ipv4Net),
     #[error("the node's network has stopped")]
     Stopped,
     #[error("cannot {action}: {cause}")]

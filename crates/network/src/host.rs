@@ -12,6 +12,7 @@ use crate::error::{Context, Error, Result};
 use crate::kernel::netlink::{Requests, Socket, tolerate};
 use crate::kernel::routing::{LOOPBACK, Route};
 use crate::links::pod_address;
+use crate::overlay::{OVERHEAD, OVERLAY_LINK};
 use crate::rules::Rules;
 
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
@@ -33,30 +34,53 @@ pub fn open_rules(data_dir: &Path) -> Result<Rules> {
 }
 
 /// How the machine reaches others.
+#[derive(Clone, Copy)]
 pub struct Uplink {
     pub address: Ipv4Addr,
+    /// For pods. It leaves room for the overlay even on one machine, since pods outlive the arrival of a second.
     pub mtu: u32,
 }
 
-/// Checks, without changing anything, that the cluster's ranges are free.
-pub fn survey(routing: &mut Socket) -> Result<Uplink> {
-    let routes = routing.foreign_routes().doing("read the routes")?;
+/// Checks, without changing anything, that this machine can be a node.
+pub fn check(data_dir: &Path) -> Result<()> {
+    let mut routing = Socket::open(None).doing("talk to the kernel's routing")?;
+    survey(&mut open_rules(data_dir)?, &mut routing, None).map(drop)
+}
+
+/// The address of the default route, or else any at which other machines may reach this one.
+pub fn machine_address() -> Result<Option<Ipv4Addr>> {
+    let mut routing = Socket::open(None).doing("talk to the kernel's routing")?;
+    let routes = routing.routes(false).doing("read the routes")?;
+    Ok(Some(uplink(&mut routing, &routes, None)?.address).filter(|address| *address != GATEWAY))
+}
+
+/// Checks that no other cluster is here, and that the cluster's ranges are free.
+pub fn survey(rules: &mut Rules, routing: &mut Socket, preferred: Option<Ipv4Addr>) -> Result<Uplink> {
+    if let Some(owner) = rules.other_owner().doing("read the nftables rules")? {
+        return Err(Error::OtherCluster(owner));
+    }
+    let routes = routing.routes(false).doing("read the routes")?;
     for range in [POD_RANGE, SERVICE_RANGE] {
         if let Some(route) = routes.iter().find(|route| range.contains(&route.destination)) {
             return Err(Error::RangeInUse { route: route.destination, range });
         }
     }
+    uplink(routing, &routes, preferred)
+}
+
+fn uplink(routing: &mut Socket, routes: &[Route], preferred: Option<Ipv4Addr>) -> Result<Uplink> {
     let default = routes.iter().filter(|route| route.destination.prefix_len() == 0).min_by_key(|route| route.metric);
     let mut addresses = routing.global_addresses().doing("read the machine's addresses")?;
+    addresses.retain(|(_, address)| !POD_RANGE.contains(address));
     addresses.sort_by_key(|(link, address)| {
         let route = default.copied().unwrap_or_default();
-        (route.source != Some(*address), route.link != Some(*link), *link == LOOPBACK)
+        (preferred != Some(*address), route.source != Some(*address), route.link != Some(*link), *link == LOOPBACK)
     });
     let Some((index, address)) = addresses.first().copied() else {
-        return Ok(Uplink { address: GATEWAY, mtu: ETHERNET_MTU });
+        return Ok(Uplink { address: GATEWAY, mtu: ETHERNET_MTU - OVERHEAD });
     };
     let link = routing.links().doing("read the links")?.into_iter().find(|link| link.index == index);
-    Ok(Uplink { address, mtu: link.map_or(ETHERNET_MTU, |link| link.mtu.min(ETHERNET_MTU)) })
+    Ok(Uplink { address, mtu: link.map_or(ETHERNET_MTU, |link| link.mtu.min(ETHERNET_MTU)).saturating_sub(OVERHEAD) })
 }
 
 /// Neither range falls through to the default route. The machine's own connections to a Service need a route
@@ -91,7 +115,8 @@ pub fn tear_down(data_dir: &Path) -> Result<()> {
     let mut routing = Socket::open(None).doing("talk to the kernel's routing")?;
     let links = routing.links().doing("read the links")?;
     let mut requests = Requests::default();
-    requests.delete_links(links.iter().filter(|link| pod_address(&link.name).is_some()).map(|link| link.index));
+    let own = links.iter().filter(|link| link.name == OVERLAY_LINK || pod_address(&link.name).is_some());
+    requests.delete_links(own.map(|link| link.index));
     routes().into_iter().for_each(|route| _ = requests.delete_route(route));
     requests.delete_address(LOOPBACK, GATEWAY);
     let gone = [libc::ENODEV, libc::ESRCH, libc::EADDRNOTAVAIL];

@@ -22,6 +22,8 @@ pub enum Command {
         done: oneshot::Sender<Result<Ipv4Addr>>,
     },
     Detach(Text),
+    /// Answers once all news so far is in force.
+    Settle(oneshot::Sender<()>),
     /// Answers `None` if no Service lists the pod, and otherwise whether one still sends to it.
     Withdraw {
         uid: Text,

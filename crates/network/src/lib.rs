@@ -10,6 +10,7 @@ mod inbox;
 mod kernel;
 mod links;
 mod network;
+mod overlay;
 mod ports;
 mod proxying;
 mod resident;
@@ -20,7 +21,7 @@ mod tests;
 mod worker;
 
 pub use error::Error;
-pub use host::tear_down;
+pub use host::{check, machine_address, tear_down};
 pub use muster_gateway::PORTS_ANNOTATION;
 pub use muster_proxy::Status as TrafficStatus;
 pub use muster_services::BALANCER_LABEL;

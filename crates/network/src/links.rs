@@ -11,7 +11,7 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 
 use ipnet::Ipv4Net;
-use muster_services::addresses::{GATEWAY, NODE_POD_RANGE};
+use muster_services::addresses::{GATEWAY, POD_RANGE};
 use rustix::net::netlink::SOCK_DIAG;
 
 use crate::error::{Context, Error, Result};
@@ -33,16 +33,16 @@ pub fn link_name(address: Ipv4Addr) -> String {
 
 pub fn pod_address(link_name: &str) -> Option<Ipv4Addr> {
     let address = u32::from_str_radix(link_name.strip_prefix(LINK_PREFIX)?, 16).ok()?.into();
-    NODE_POD_RANGE.contains(&address).then_some(address)
+    POD_RANGE.contains(&address).then_some(address)
 }
 
-fn pod_mac(address: Ipv4Addr) -> Mac {
+pub fn mac_of(address: Ipv4Addr) -> Mac {
     let [a, b, c, d] = address.octets();
     [0x02, 0x6d, a, b, c, d]
 }
 
 /// Writes a link's IPv6 setting in the calling thread's namespace. A kernel without IPv6 needs none.
-fn set_ipv6(link: &str, setting: &str) -> io::Result<()> {
+pub fn set_ipv6(link: &str, setting: &str) -> io::Result<()> {
     tolerate(fs::write(format!("/proc/sys/net/ipv6/conf/{link}/{setting}"), "1"), &[libc::ENOENT])
 }
 
@@ -70,6 +70,7 @@ impl Entry {
 pub struct Links {
     routing: Socket,
     mtu: u32,
+    pub share: Ipv4Net,
     /// Addresses are handed out in a circle, so that one comes back as late as possible.
     last: Ipv4Addr,
     last_file: File,
@@ -78,7 +79,7 @@ pub struct Links {
 
 impl Links {
     /// `highest_seen` stands in for a record of the last address that a power loss took.
-    pub fn new(routing: Socket, mtu: u32, folder: &Path, highest_seen: Ipv4Addr) -> io::Result<Self> {
+    pub fn new(routing: Socket, mtu: u32, share: Ipv4Net, folder: &Path, highest_seen: Ipv4Addr) -> io::Result<Self> {
         let last_file =
             File::options().read(true).write(true).create(true).truncate(false).open(folder.join("last-address"))?;
         let mut octets = [0; 4];
@@ -94,7 +95,7 @@ impl Links {
                 }
             }
         })?;
-        Ok(Self { routing, mtu, last, last_file, doomed: Some((sender, reaper)) })
+        Ok(Self { routing, mtu, share, last, last_file, doomed: Some((sender, reaper)) })
     }
 
     pub fn existing(&mut self) -> io::Result<Vec<(Ipv4Addr, Link)>> {
@@ -109,11 +110,12 @@ impl Links {
         pod: &mut Entry,
         is_taken: impl Fn(&Ipv4Addr) -> bool,
     ) -> Result<(Ipv4Addr, u32)> {
-        let hosts = || NODE_POD_RANGE.hosts().filter(|address| *address != GATEWAY && !is_taken(address));
+        let share = self.share;
+        let hosts = || share.hosts().filter(|address| *address != GATEWAY && !is_taken(address));
         let last = self.last;
         for address in hosts().filter(|address| *address > last).chain(hosts().filter(|address| *address <= last)) {
             let name = link_name(address);
-            let (near, far) = (End { name: &name, mac: GATEWAY_MAC }, End { name: POD_END, mac: pod_mac(address) });
+            let (near, far) = (End { name: &name, mac: GATEWAY_MAC }, End { name: POD_END, mac: mac_of(address) });
             match self.routing.execute(Requests::default().add_veth(near, far, namespace, self.mtu)) {
                 // The link of the address's last pod is still being deleted.
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists && !pod.is_linked() => continue,
@@ -126,7 +128,7 @@ impl Links {
             let configured = self.configure(uid, address, index, pod).inspect_err(|_| self.delete(index));
             return configured.map(|()| (address, index)).doing("configure the pod's link");
         }
-        Err(Error::NoAddress)
+        Err(Error::NoAddress(share))
     }
 
     fn configure(&mut self, uid: &str, address: Ipv4Addr, index: u32, pod: &mut Entry) -> io::Result<()> {
@@ -142,7 +144,7 @@ impl Links {
         let route = Route { destination: address.into(), link: Some(index), source: Some(GATEWAY), ..Route::default() };
         let mut requests = Requests::default();
         self.routing
-            .execute(requests.raise_link(index).add_neighbour(index, address, pod_mac(address)).add_route(route))?;
+            .execute(requests.raise_link(index).add_neighbour(index, address, mac_of(address)).add_route(route))?;
         // The end that came up first drops packets until the kernel has noticed its carrier.
         pod.routing.link(POD_END)?;
         pod.routing.execute(Requests::default().add_neighbour(far, GATEWAY, GATEWAY_MAC))?;

@@ -7,9 +7,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use ipnet::Ipv4Net;
 use muster_model::pod::Health;
 use muster_model::{Behaviour, Change, Event, Ref, Resource, Revision, State, Text};
-use muster_services::addresses::{GATEWAY, NODE_POD_RANGE};
+use muster_services::addresses::{FIRST_SHARE, GATEWAY, POD_RANGE};
+use muster_services::pod_ranges;
 use parking_lot::Mutex;
 use rustix::net::netlink::{NETFILTER, SOCK_DIAG};
 use tokio::sync::{oneshot, watch};
@@ -22,6 +24,7 @@ use crate::inbox::{Command, Inbox};
 use crate::kernel::netlink::Socket;
 use crate::kernel::nftables::Deletions;
 use crate::links::Links;
+use crate::overlay::Overlay;
 use crate::resident::Feed;
 use crate::rules::Rules;
 use crate::sockets::{Connection, Handshakes, Sockets, await_packets_in_flight};
@@ -30,6 +33,8 @@ use crate::worker::Worker;
 pub struct Settings {
     pub data_dir: PathBuf,
     pub node_name: Text,
+    /// Which of the machine's addresses the node has, if not that of the default route.
+    pub address: Option<Ipv4Addr>,
     pub behaviour: Behaviour,
     /// Takes warnings about Services and pods.
     pub report: Box<dyn Fn(Event) + Send>,
@@ -49,6 +54,7 @@ pub struct Network(Arc<Shared>);
 
 struct Shared {
     node_address: Ipv4Addr,
+    share: Ipv4Net,
     inbox: Arc<Inbox>,
     feed: Feed,
     observed: watch::Sender<Revision>,
@@ -73,6 +79,7 @@ impl Network {
         Resource::EndpointSlices,
         Resource::Pods,
         Resource::Namespaces,
+        Resource::Nodes,
         Resource::NetworkPolicies,
         Resource::RolloutPolicies,
         Resource::GatewayClasses,
@@ -88,11 +95,8 @@ impl Network {
     /// bound. It blocks for a few milliseconds, and must be called inside a tokio runtime.
     pub fn start(settings: Settings, state: &State) -> Result<Self> {
         let mut rules = host::open_rules(&settings.data_dir)?;
-        if let Some(owner) = rules.other_owner().doing("read the nftables rules")? {
-            return Err(Error::OtherCluster(owner));
-        }
         let mut routing = Socket::open(None).doing("talk to the kernel's routing")?;
-        let uplink = host::survey(&mut routing)?;
+        let uplink = host::survey(&mut rules, &mut routing, settings.address)?;
         let is_first = !rules.exist().doing("read the nftables rules")?;
         let data_dir = settings.data_dir.clone();
         Self::launch(settings, state, rules, routing, uplink).inspect_err(|_| {
@@ -107,11 +111,14 @@ impl Network {
         let conntrack = Socket::open(Some(NETFILTER)).doing("talk to netfilter")?;
         let folder = host::folder(&settings.data_dir)?;
         host::prepare(&mut routing, &folder)?;
+        let share =
+            pod_ranges::choose(state, &settings.node_name, Some(FIRST_SHARE)).ok_or(Error::NoAddress(POD_RANGE))?;
         let reported = state.pods_on(&settings.node_name).filter_map(|pod| Health::of(pod).ip.parse().ok());
-        let highest = reported.filter(|address: &Ipv4Addr| NODE_POD_RANGE.contains(address)).max().unwrap_or(GATEWAY);
-        let links = Links::new(routing, uplink.mtu, &folder, highest).doing("prepare for pod links")?;
+        let highest = reported.filter(|address: &Ipv4Addr| share.contains(address)).max().unwrap_or(GATEWAY);
+        let links = Links::new(routing, uplink.mtu, share, &folder, highest).doing("prepare for pod links")?;
+        let overlay = Overlay::new(uplink, share).doing("talk to the kernel's routing")?;
         let feed = Feed::default();
-        let mut worker = Worker::new(settings, state, uplink.address, rules, links, feed.clone());
+        let mut worker = Worker::new(settings, state, uplink.address, rules, links, overlay, feed.clone());
         worker.take_over()?;
 
         let (inbox, directory) = (Arc::new(Inbox::default()), worker.attached.directory.clone());
@@ -122,6 +129,7 @@ impl Network {
         let thread = std::thread::Builder::new().name("network".into()).spawn(move || worker.run(&work));
         Ok(Self(Arc::new(Shared {
             node_address: uplink.address,
+            share,
             inbox,
             feed,
             observed: watch::Sender::new(state.revision()),
@@ -143,6 +151,11 @@ impl Network {
         self.0.feed.status.subscribe()
     }
 
+    /// The addresses of this node's pods.
+    pub fn share(&self) -> Ipv4Net {
+        self.0.share
+    }
+
     /// Never blocks. `state` is as of the last change.
     pub fn observe(&self, state: &State, changes: &[Change]) {
         self.0.inbox.tell(|news| {
@@ -160,7 +173,22 @@ impl Network {
 
     /// Whatever was written before this version of the pod, such as its policies or its replacement, comes first.
     async fn catch_up_with(&self, pod: &Ref) {
-        self.0.observed.subscribe().wait_for(|revision| *revision >= pod.meta.resource_version).await.ok();
+        self.reach(pod.meta.resource_version).await;
+    }
+
+    async fn reach(&self, revision: Revision) {
+        self.0.observed.subscribe().wait_for(|observed| *observed >= revision).await.ok();
+    }
+
+    /// Resolves once no packet is sent by rules or proxy routes older than `revision`, which is that of an object that this follows.
+    /// Gives false if the kernel has refused the newer ones.
+    pub async fn settle(&self, revision: Revision) -> bool {
+        self.reach(revision).await;
+        let (done, answer) = oneshot::channel();
+        self.0.inbox.ask(Command::Settle(done));
+        let is_in_force = answer.await.is_ok();
+        self.0.feed.confirmed().await;
+        is_in_force && spawn_blocking(await_packets_in_flight).await.is_ok()
     }
 
     /// Gives the namespace its links, an address and a route. On return the pod's host ports and policies are in

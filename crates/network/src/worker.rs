@@ -16,6 +16,7 @@ use crate::attached::{Attached, current};
 use crate::error::{Context, Error, Result};
 use crate::inbox::{Command, Inbox, News};
 use crate::links::{Entry, Links};
+use crate::overlay::Overlay;
 use crate::ports::Ports;
 use crate::proxying::Proxying;
 use crate::resident::Feed;
@@ -36,6 +37,7 @@ pub struct Worker {
     /// The kernel does not have what `rules` thinks it has.
     must_start_over: bool,
     links: Links,
+    overlay: Overlay,
     pub attached: Attached,
     ports: Ports,
     feed: Feed,
@@ -52,6 +54,7 @@ impl Worker {
         node_address: Ipv4Addr,
         rules: Rules,
         links: Links,
+        overlay: Overlay,
         feed: Feed,
     ) -> Self {
         Self {
@@ -62,8 +65,9 @@ impl Worker {
             policies: PolicyTable::default(),
             rules,
             must_start_over: true,
+            attached: Attached { share: links.share, ..Attached::default() },
             links,
-            attached: Attached::default(),
+            overlay,
             ports: Ports::default(),
             feed,
             proxying: Proxying::default(),
@@ -78,7 +82,7 @@ impl Worker {
             self.state.pods_on(&self.settings.node_name).map(|pod| (&*pod.meta.uid, pod)).collect();
         for (address, link) in self.links.existing().doing("read the links")? {
             match pods.get(&*link.alias) {
-                Some(pod) if self.attached.find(&link.alias).is_none() => {
+                Some(pod) if self.attached.find(&link.alias).is_none() && self.links.share.contains(&address) => {
                     self.attached.insert((*pod).clone(), address, link.index, None)
                 }
                 _ => self.links.delete(link.index),
@@ -111,6 +115,7 @@ impl Worker {
                     self.detach(&uid);
                     self.keep_installing().ok();
                 }
+                Some(Command::Settle(done)) => _ = self.keep_installing().map(|()| done.send(())),
                 None => _ = self.keep_installing(),
             }
             self.tidy();
@@ -120,7 +125,7 @@ impl Worker {
     fn warn_of_firewalls(&mut self) {
         for chain in self.rules.netfilter.dropping_chains().unwrap_or_default() {
             tracing::warn!(
-                "the firewall's chain {chain} drops by default; let it accept what enters or leaves by the links muster0*"
+                "the firewall's chain {chain} drops by default; let it accept what enters or leaves by the links muster*"
             );
         }
     }
@@ -131,6 +136,7 @@ impl Worker {
         }
         self.must_start_over |= news.has_gap || (news.table_deleted && !self.rules.exist().unwrap_or(false));
         for change in &news.changes {
+            self.overlay.notice(change);
             self.services.notice(change);
             self.proxying.notice(change);
             self.policies.notice(&self.state, change);
@@ -175,6 +181,10 @@ impl Worker {
     }
 
     fn install(&mut self) -> Result<()> {
+        if let Err(error) = self.overlay.update(&self.state, self.must_start_over).doing("link to the other nodes") {
+            tracing::warn!("{error}");
+            self.next_check.get_or_insert(Instant::now() + RETRY);
+        }
         let installed = self.write_rules();
         self.must_start_over = installed.is_err();
         let action = "install the nftables rules";
@@ -195,7 +205,7 @@ impl Worker {
             self.services.open_host_ports(pod, *address);
             self.policies.attach(&self.state, pod, *address);
         }
-        self.rules.start_over()
+        self.rules.start_over(self.links.share)
     }
 
     fn write_rules(&mut self) -> io::Result<()> {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use muster_model::{Object, Quantity, Text, Time};
+use serde::{Deserialize, Serialize};
 
 /// Over a shorter window, a rate shows the kernel's throttling periods and not the load.
 const SHORTEST_WINDOW: Duration = Duration::from_secs(5);
@@ -12,13 +13,16 @@ const SHORTEST_WINDOW: Duration = Duration::from_secs(5);
 const LONGEST_WINDOW: Duration = Duration::from_secs(300);
 
 /// The counters of one container or node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reading {
     /// When `cpu_time` was zero: the container's start, or the machine's.
     pub started: Time,
     pub cpu_time: Duration,
     /// The working set, in bytes.
     pub memory: u64,
+    /// How long ago the counters were read, which on another machine is not just now.
+    #[serde(skip)]
+    pub age: Duration,
 }
 
 /// Reads counters on demand. The autoscaler calls it while the writer is held, so it must not wait.
@@ -92,6 +96,7 @@ impl Meter {
             history.series.retain(|_, series| now.since(series.newer.0) <= LONGEST_WINDOW);
             history.swept = now;
         }
+        let now = now - reading.age;
         let start = (reading.started, Duration::ZERO);
         let fresh = || Series { started: reading.started, older: start, newer: start };
         let series = history.series.entry(key).or_insert_with(fresh);
@@ -121,7 +126,7 @@ mod tests {
         let meter = Meter::new(Arc::new(NoUsage));
         let cpu = |started, now, seconds| {
             let started = Time::from_unix_seconds(started);
-            let reading = Reading { started, cpu_time: Duration::from_secs(seconds), memory: 0 };
+            let reading = Reading { started, cpu_time: Duration::from_secs(seconds), ..Reading::default() };
             meter.rate(Default::default(), reading, Time::from_unix_seconds(now)).cpu.to_string()
         };
         assert_eq!(cpu(0, 15, 3), "200m");

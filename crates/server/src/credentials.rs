@@ -11,8 +11,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_model::{Time, User};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, SubjectPublicKeyInfo,
 };
+use ring::hmac;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -20,12 +21,16 @@ use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+use crate::LINK_PROTOCOL;
 use crate::tokens::Tokens;
 
 const FILE_NAME: &str = "credentials.json";
 const ADMIN: &str = "admin";
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const VALID_DAYS: u32 = 3650;
+const CLIENT_VALID_DAYS: u32 = 365;
+/// The `serialNumber` attribute of a certificate's subject, which holds the user's uid.
+const UID_ATTRIBUTE: [u64; 4] = [2, 5, 4, 5];
 const STANDING_NAMES: [&str; 7] = [
     "localhost",
     "127.0.0.1",
@@ -123,6 +128,31 @@ impl Credentials {
         &self.tokens
     }
 
+    /// A key that only this cluster's servers have, and that differs for each purpose.
+    pub fn secret_for(&self, purpose: &str) -> hmac::Key {
+        let root = hmac::Key::new(hmac::HMAC_SHA256, self.stored.ca_key.as_bytes());
+        hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&root, purpose.as_bytes()).as_ref())
+    }
+
+    /// A client certificate in PEM, for a year. `key` is a SubjectPublicKeyInfo in DER.
+    pub fn certify(
+        &self,
+        key: &[u8],
+        name: &str,
+        uid: &str,
+        group: &str,
+        now: Time,
+    ) -> Result<String, CredentialsError> {
+        let certify = || {
+            let mut params = leaf(name, Vec::new(), ExtendedKeyUsagePurpose::ClientAuth, now)?;
+            params.not_after = params.not_before + DAY * CLIENT_VALID_DAYS;
+            params.distinguished_name.push(DnType::OrganizationName, group);
+            params.distinguished_name.push(DnType::from_oid(&UID_ATTRIBUTE), uid);
+            Ok(params.signed_by(&SubjectPublicKeyInfo::from_der(key)?, &self.authority)?.pem())
+        };
+        certify().map_err(CredentialsError::Certificate)
+    }
+
     /// Replaces the file with the admin's kubeconfig. It is not synced, since every start writes it anew.
     pub fn write_kubeconfig(&self, path: &Path, server: SocketAddr) -> Result<(), CredentialsError> {
         let [ca, certificate, key] =
@@ -163,13 +193,16 @@ users:
 
         let provider = crypto_provider();
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(self.stored.ca_certificate.as_bytes())?)?;
+        let ca = CertificateDer::from_pem_slice(self.stored.ca_certificate.as_bytes())?;
+        roots.add(ca.clone())?;
+        // A machine that joins knows only the CA's hash.
+        let chain = vec![certificate.der().clone(), ca];
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients.allow_unauthenticated().build()?)
-            .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), LINK_PROTOCOL.to_vec()];
         Ok(config)
     }
 }
@@ -220,7 +253,7 @@ fn leaf(
 }
 
 /// Replaces a file in one step. Only its owner can read it.
-fn write_private(path: &Path, content: &[u8], durably: bool) -> io::Result<()> {
+pub fn write_private(path: &Path, content: &[u8], durably: bool) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(content)?;
@@ -231,7 +264,7 @@ fn write_private(path: &Path, content: &[u8], durably: bool) -> io::Result<()> {
     if durably { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
-pub(crate) fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler to build")]
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -7,6 +7,7 @@ use http::header::AUTHORIZATION;
 use muster_access::{Attempt, Target, account_username, authorize, split_account_username};
 use muster_model::{ApiError, State, Text, Time, User};
 use percent_encoding::percent_decode_str;
+use x509_parser::oid_registry::OID_X509_SERIALNUMBER;
 use x509_parser::x509::AttributeTypeAndValue;
 
 use crate::tokens::{OWN_AUDIENCES, Tokens};
@@ -28,7 +29,16 @@ impl Certified {
         let username = certificate.subject().iter_common_name().find_map(text).filter(|name| !name.is_empty())?;
         let groups = certificate.subject().iter_organization().filter_map(text).chain([AUTHENTICATED.into()]).collect();
         let expires = Time::from_unix_seconds(certificate.validity().not_after.timestamp());
-        Some(Self { user: Arc::new(User { username, groups, ..User::default() }), expires })
+        let uid = certificate.subject().iter_by_oid(&OID_X509_SERIALNUMBER).find_map(text).unwrap_or_default();
+        Some(Self { user: Arc::new(User { username, uid, groups, ..User::default() }), expires })
+    }
+
+    pub fn user(&self, now: Time) -> Option<Arc<User>> {
+        (now <= self.expires).then(|| self.user.clone())
+    }
+
+    pub fn is_in(&self, group: &str) -> bool {
+        self.user.groups.iter().any(|own| own == group)
     }
 }
 
@@ -52,7 +62,7 @@ pub(crate) fn authenticate(
             let ours = signed.filter(|signed| OWN_AUDIENCES.iter().any(|audience| signed.is_meant_for(audience)));
             ours.map(|signed| signed.user.clone())
         }
-        None => certified.filter(|certified| now <= certified.expires).map(|certified| certified.user.clone()),
+        None => certified.and_then(|certified| certified.user(now)),
     };
     user.ok_or_else(|| ApiError::new(401, "Unauthorized", "Unauthorized"))
 }

@@ -10,6 +10,7 @@ mod discovery;
 mod dispatch;
 mod format;
 mod identity;
+mod link;
 mod list;
 mod listener;
 mod metrics;
@@ -44,7 +45,8 @@ use parking_lot::Mutex;
 use tokio_rustls::TlsAcceptor;
 
 use crate::audit::AuditLog;
-pub use crate::credentials::{Credentials, CredentialsError};
+pub use crate::credentials::{Credentials, CredentialsError, crypto_provider, write_private};
+pub use crate::link::{LINK_PROTOCOL, Link, Links, NODES_GROUP};
 use crate::metrics::Metrics;
 use crate::seats::Seats;
 use crate::snapshots::Snapshots;
@@ -63,8 +65,10 @@ pub struct Settings {
     pub credentials: Arc<Credentials>,
     /// What certificates name, besides the address that a client connects to, loopback and the Service's names.
     pub names: Vec<String>,
-    /// `None` without a node.
-    pub pods: Option<Arc<dyn PodStreams>>,
+    pub pods: Arc<dyn PodStreams>,
+    /// Whether this machine has routes to the pods.
+    pub has_node: bool,
+    pub links: Arc<dyn Links>,
     pub meter: Meter,
     pub audit_log: PathBuf,
 }
@@ -72,7 +76,9 @@ pub struct Settings {
 pub struct Server {
     cluster: Cluster,
     credentials: Arc<Credentials>,
-    pods: Option<Arc<dyn PodStreams>>,
+    pods: Arc<dyn PodStreams>,
+    has_node: bool,
+    links: Arc<dyn Links>,
     meter: Meter,
     names: Vec<String>,
     /// The servers that forward their clients here.
@@ -90,7 +96,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(settings: Settings) -> Arc<Self> {
-        let Settings { cluster, credentials, names, pods, meter, audit_log } = settings;
+        let Settings { cluster, credentials, names, pods, has_node, links, meter, audit_log } = settings;
         Arc::new(Self {
             names,
             standbys: Mutex::default(),
@@ -105,6 +111,8 @@ impl Server {
             cluster,
             credentials,
             pods,
+            has_node,
+            links,
             meter,
         })
     }

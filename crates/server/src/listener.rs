@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::credentials::Cause;
 use crate::identity::Certified;
-use crate::{Server, dispatch};
+use crate::{LINK_PROTOCOL, NODES_GROUP, Server, dispatch};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a request's headers, and so also for an HTTP/1 connection that sits idle.
@@ -92,6 +92,12 @@ async fn converse(server: Arc<Server>, socket: TcpStream, address: SocketAddr) -
     let stream = timeout(HANDSHAKE_TIMEOUT, server.acceptor(local.ip().to_canonical())?.accept(socket)).await??;
     let session = stream.get_ref().1;
     let certified = session.peer_certificates().and_then(|chain| Certified::read(chain.first()?));
+    if session.alpn_protocol() == Some(LINK_PROTOCOL) {
+        let user = certified.and_then(|certified| certified.user(server.cluster.now()));
+        return Ok(server.links.clone().serve(stream.into(), user).await?);
+    }
+    // A node has no rights here, so that deleting its Node leaves it none at all.
+    let certified = certified.filter(|certified| !certified.is_in(NODES_GROUP));
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     let peer = Arc::new(Peer { address, local, certified, hang_up: Notify::new() });
     let service = service_fn(|request| {

@@ -52,8 +52,7 @@ fn node_of(call: &Call, pod: &Ref) -> Result<Arc<dyn PodStreams>, ApiError> {
     if pod.node.is_empty() {
         return Err(ApiError::bad_request(format!("pod {} does not have a host assigned", pod.name())));
     }
-    let elsewhere = || ApiError::bad_request(format!("node {} does not run containers on this machine", pod.node));
-    call.server.pods.clone().ok_or_else(elsewhere)
+    Ok(call.server.pods.clone())
 }
 
 fn container_of(call: &Call, pod: &Ref) -> Result<Text, ApiError> {

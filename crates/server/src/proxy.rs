@@ -52,8 +52,7 @@ pub(crate) async fn serve(mut call: Call, resource: &Resource) -> Answer {
     };
     // A pod's status is written by clients too, so it must not lead the server to any other host.
     let address = Health::of(pod).ip.parse::<Ipv4Addr>().ok();
-    let address =
-        address.filter(|address| call.server.pods.is_some() && POD_RANGE.contains(address) && *address != GATEWAY);
+    let address = address.filter(|address| call.server.has_node && POD_RANGE.contains(address) && *address != GATEWAY);
     let address =
         address.ok_or_else(|| unavailable(format!("pod {} has no address on the pod network", pod.name())))?;
 

@@ -5,6 +5,7 @@
 pub mod addresses;
 mod controllers;
 mod names;
+pub mod pod_ranges;
 mod policy;
 mod routes;
 mod selection;

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use muster_model::{Change, Key, Object, Ref, Resource, State, Text, Time};
 
-use crate::addresses::{DNS_ADDRESS, DNS_LISTEN_PORT, GATEWAY, NODE_POD_RANGE};
+use crate::addresses::{DNS_ADDRESS, DNS_LISTEN_PORT, GATEWAY, POD_RANGE};
 use crate::routes::{self, Frontend, Route, Standing};
 use crate::split::Routing;
 use crate::views::{Protocol, SERVICE_NAME, Slice};
@@ -19,7 +19,7 @@ pub struct ServiceTable {
     /// Of several that ask for one frontend, the oldest gets it.
     claims: BTreeMap<Frontend, BTreeMap<(Time, Claimant), Claim>>,
     claimed: BTreeMap<Claimant, (Time, Vec<Frontend>)>,
-    /// The slices that list an address of this node's pods, and their Services.
+    /// The slices that list a pod's address, and their Services.
     listings: BTreeMap<Ipv4Addr, BTreeMap<Key, Key>>,
     stale_services: BTreeSet<Key>,
     changed: BTreeSet<Frontend>,
@@ -48,9 +48,9 @@ pub(crate) fn service_of(slice: &Object) -> Option<Key> {
     Some(slice.key.sibling(Resource::Services, slice.meta.labels.get(SERVICE_NAME)?))
 }
 
-fn local_addresses(slice: &Object) -> impl Iterator<Item = Ipv4Addr> {
+fn pod_addresses(slice: &Object) -> impl Iterator<Item = Ipv4Addr> {
     let addresses = Slice::of(slice).endpoints().iter().filter_map(|endpoint| endpoint.address());
-    addresses.filter(|address| NODE_POD_RANGE.contains(address))
+    addresses.filter(|address| POD_RANGE.contains(address))
 }
 
 impl ServiceTable {
@@ -89,7 +89,7 @@ impl ServiceTable {
             return;
         }
         self.stale_services.extend(change.sides().filter_map(|slice| service_of(slice)));
-        for address in change.before.iter().flat_map(|slice| local_addresses(slice)) {
+        for address in change.before.iter().flat_map(|slice| pod_addresses(slice)) {
             let Some(slices) = self.listings.get_mut(&address) else { continue };
             slices.remove(change.key());
             if slices.is_empty() {
@@ -97,7 +97,7 @@ impl ServiceTable {
             }
         }
         if let Some((slice, service)) = change.after().and_then(|slice| Some((slice, service_of(slice)?))) {
-            for address in local_addresses(slice) {
+            for address in pod_addresses(slice) {
                 self.listings.entry(address).or_default().insert(slice.key.clone(), service.clone());
             }
         }

@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use futures_util::future::BoxFuture;
 use muster_model::{ApiError, Ref, Text, Time};
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub type Reader = Pin<Box<dyn AsyncRead + Send>>;
@@ -25,7 +26,7 @@ pub trait PodStreams: Send + Sync {
     fn port_forward(&self, pod: Ref, port: u16) -> Opened<'_, Duplex>;
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogOptions {
     pub container: Text,
     pub follow: bool,
@@ -38,7 +39,7 @@ pub struct LogOptions {
 }
 
 /// The streams that the client asks for. With a terminal, all output comes on `stdout`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stdio {
     pub stdin: bool,
     pub stdout: bool,

@@ -34,6 +34,8 @@ impl Pod {
     }
 
     pub(super) async fn withdraw(&self) -> Outcome {
+        // This node comes last, so that it also looks out for the packets that the others sent last.
+        self.host.control.withdraw_elsewhere(self.object()).await;
         let withdrawal = self.host.network.withdraw(&self.object()).await;
         self.notes.lock().last_endpoint = withdrawal == Withdrawal::LastEndpoint;
         Outcome::Withdrawn

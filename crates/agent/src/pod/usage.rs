@@ -24,8 +24,12 @@ impl Pod {
         let read = |run| {
             let usage = self.host.runtime.usage(&self.container_id(run)).ok()?;
             let started = self.notes.lock().launched.get(&run.container)?.started;
-            let reading =
-                Reading { started, cpu_time: Duration::from_nanos(usage.cpu_nanos), memory: usage.working_set_bytes };
+            let reading = Reading {
+                started,
+                cpu_time: Duration::from_nanos(usage.cpu_nanos),
+                memory: usage.working_set_bytes,
+                age: Duration::ZERO,
+            };
             Some((spec.containers[run.container].name.clone(), reading))
         };
         running.into_iter().filter_map(read).collect()

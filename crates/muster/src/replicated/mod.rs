@@ -10,12 +10,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use muster_etcd::{Error, Etcd, Role};
+use muster_remote::Identity;
 use muster_server::Credentials;
 use muster_store::Embedded;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use self::forward::forward;
+pub use self::forward::forward;
 use crate::control_plane::Surroundings;
 use crate::manifests::Manifest;
 
@@ -33,11 +34,19 @@ pub struct Server {
     pub surroundings: Surroundings,
 }
 
+pub fn is_used_in(folder: &Path) -> bool {
+    folder.join(MARK).exists()
+}
+
 /// Refuses a data folder that was used with the other kind of store.
 pub fn check_folder(folder: &Path, with_etcd: bool) -> Result<()> {
     let name = folder.display();
     ensure!(
-        with_etcd || !folder.join(MARK).exists(),
+        is_used_in(folder) || Identity::read(folder)?.is_none(),
+        "{name} belongs to a joined node; start that with `muster join`, or choose another --data-dir"
+    );
+    ensure!(
+        with_etcd || !is_used_in(folder),
         "the cluster of {name} is in etcd; add --etcd, or choose another --data-dir"
     );
     ensure!(

@@ -6,15 +6,13 @@ use anyhow::Result;
 use muster_cluster::Cluster;
 use muster_etcd::{Etcd, Term};
 use muster_model::{Resource, Write};
+use muster_remote::SERVER_LIST;
 use serde_json::json;
 use tokio::sync::watch;
 
 use super::Server;
 use crate::manifests::Manifest;
 use crate::{api, apply, control_plane};
-
-/// The ConfigMap in `kube-public` whose entry `servers` lists every server's address, separated by commas.
-pub const SERVER_LIST: &str = "muster-servers";
 
 /// Returns when the term ends or `stop` turns true. An error is one that the next term would meet too.
 pub async fn serve(
@@ -34,9 +32,7 @@ pub async fn serve(
             }
         };
         apply::try_out(&cluster, &manifests)?;
-        let surroundings = &this.surroundings;
-        let server =
-            api::server(&this.folder, &cluster, surroundings.credentials.clone(), None, surroundings.meter.clone());
+        let server = api::server(&this.folder, &cluster, &this.surroundings);
         let serving = async {
             let mut changed = Box::pin(publish_servers(&this.etcd, &cluster, &server).await?);
             for listener in &this.listeners {

@@ -20,6 +20,10 @@ const OWN_ROUTES: u8 = 109;
 pub const MARK_DELIVER_HERE: u32 = 0x6d00_0003;
 const IPV4: u8 = libc::AF_INET as u8;
 const VETH_PEER: u16 = 1;
+const VXLAN_ID: u16 = 1;
+const VXLAN_LOCAL: u16 = 4;
+const VXLAN_LEARNING: u16 = 7;
+const VXLAN_PORT: u16 = 15;
 const WITHOUT_STATISTICS: u32 = 1 << 3;
 const NEXT_HOP_ON_LINK: u8 = 4;
 
@@ -43,7 +47,7 @@ pub struct Route {
     pub metric: u32,
 }
 
-/// One end of a veth pair.
+/// One end of a veth pair or a tunnel.
 pub struct End<'a> {
     pub name: &'a str,
     pub mac: Mac,
@@ -90,14 +94,14 @@ impl Socket {
         )
     }
 
-    /// The IPv4 routes of the main table that are not muster's.
-    pub fn foreign_routes(&mut self) -> io::Result<Vec<Route>> {
+    /// The IPv4 routes of the main table that are muster's own, or those that are not.
+    pub fn routes(&mut self, own: bool) -> io::Result<Vec<Route>> {
         let header = [IPV4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
         self.collect(Requests::default().add(libc::RTM_GETROUTE, DUMP, &header, |_| {}), |message| {
             let [_, prefix, _, _, table, maker] = array(message, 0)?;
             let attributes = Attributes::after(header.len(), message);
             let address = |kind| attributes.array::<4>(kind).map(Ipv4Addr::from);
-            (table == libc::RT_TABLE_MAIN && maker != OWN_ROUTES).then_some(Route {
+            (table == libc::RT_TABLE_MAIN && (maker == OWN_ROUTES) == own).then_some(Route {
                 destination: Ipv4Net::new(address(RTA_DST).unwrap_or(Ipv4Addr::UNSPECIFIED), prefix).ok()?,
                 link: attributes.native(RTA_OIF),
                 gateway: address(RTA_GATEWAY),
@@ -123,6 +127,18 @@ impl Requests {
                         describe(peer.raw(&link_header(0, 0)), far);
                         peer.native(IFLA_NET_NS_FD, far_namespace.as_raw_fd().cast_unsigned())
                     })
+                })
+            });
+        })
+    }
+
+    pub fn add_vxlan(&mut self, end: End, id: u32, local: Ipv4Addr, port: u16, mtu: u32) -> &mut Self {
+        self.add(libc::RTM_NEWLINK, CREATE | EXCLUSIVE, &link_header(0, 0), |request| {
+            request.text(IFLA_IFNAME, end.name).bytes(IFLA_ADDRESS, &end.mac).native(IFLA_MTU, mtu);
+            request.nested(IFLA_LINKINFO, |info| {
+                info.text(IFLA_INFO_KIND, "vxlan").nested(IFLA_INFO_DATA, |data| {
+                    data.native(VXLAN_ID, id).bytes(VXLAN_LOCAL, &local.octets());
+                    data.bytes(VXLAN_LEARNING, &[0]).bytes(VXLAN_PORT, &port.to_be_bytes())
                 })
             });
         })
@@ -204,7 +220,17 @@ impl Requests {
 
     /// A permanent entry: no packet waits for ARP, and none counts against the kernel's limit on learnt entries.
     pub fn add_neighbour(&mut self, link: u32, address: Ipv4Addr, mac: Mac) -> &mut Self {
-        let header = [&[IPV4, 0, 0, 0][..], &link.to_ne_bytes(), &libc::NUD_PERMANENT.to_ne_bytes(), &[0, 0]].concat();
+        self.neighbour(IPV4, 0, link, address, mac)
+    }
+
+    /// Makes a VXLAN link send the frames for `mac` to `machine`.
+    pub fn add_tunnel_end(&mut self, link: u32, mac: Mac, machine: Ipv4Addr) -> &mut Self {
+        self.neighbour(libc::AF_BRIDGE as u8, libc::NTF_SELF, link, machine, mac)
+    }
+
+    fn neighbour(&mut self, family: u8, flags: u8, link: u32, address: Ipv4Addr, mac: Mac) -> &mut Self {
+        let state = libc::NUD_PERMANENT.to_ne_bytes();
+        let header = [&[family, 0, 0, 0][..], &link.to_ne_bytes(), &state, &[flags, 0]].concat();
         self.add(libc::RTM_NEWNEIGH, CREATE | REPLACE, &header, |request| {
             request.bytes(libc::NDA_DST, &address.octets()).bytes(libc::NDA_LLADDR, &mac);
         })

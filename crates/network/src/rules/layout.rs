@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use muster_services::Protocol;
-use muster_services::addresses::{GATEWAY, NODE_POD_RANGE, POD_RANGE, PROXY_LISTEN_PORT, SERVICE_RANGE};
+use muster_services::addresses::{GATEWAY, POD_RANGE, PROXY_LISTEN_PORT, SERVICE_RANGE};
 
 use crate::kernel::expression::Field::{self, *};
 use crate::kernel::expression::Verdict::{Accept, Drop, Goto, Jump, Return};
@@ -13,6 +13,7 @@ use crate::kernel::expression::{Comparison, Rule};
 use crate::kernel::nftables::{Contents, Hook, Part, Transaction};
 use crate::kernel::protocol_number;
 use crate::links::LINK_PREFIX;
+use crate::overlay::OVERLAY_PORT;
 
 /// Frontend → how many backends it has.
 pub const SIZES: &str = "sizes";
@@ -71,10 +72,10 @@ pub fn write_picks(change: &mut Transaction, sizes: impl Iterator<Item = u32> + 
     }
 }
 
-pub fn write(change: &mut Transaction) {
+pub fn write(change: &mut Transaction, share: Ipv4Net) {
     write_sets(change);
     write_destinations(change);
-    write_sources(change);
+    write_sources(change, share);
     write_filters(change);
 }
 
@@ -123,9 +124,9 @@ fn write_destinations(change: &mut Transaction) {
     }
 }
 
-fn write_sources(change: &mut Transaction) {
+fn write_sources(change: &mut Transaction, share: Ipv4Net) {
     change.add_chain("disguise", None);
-    change.rule("disguise", |rule| rule.within(Destination, NODE_POD_RANGE).disguise(Some(GATEWAY)));
+    change.rule("disguise", |rule| rule.within(Destination, share).disguise(Some(GATEWAY)));
     change.rule("disguise", |rule| rule.disguise(None));
 
     let chain = "translated";
@@ -147,8 +148,13 @@ fn write_sources(change: &mut Transaction) {
         Some(Hook { kind: "nat", number: libc::NF_INET_POST_ROUTING, priority: libc::NF_IP_PRI_NAT_SRC }),
     );
     change.rule(chain, |rule| rule.has_any(ConnectionStatus, TRANSLATED).then(Jump("translated")));
+    // Another node would take a reply to the gateway for its own.
     change.rule(chain, |rule| {
-        rule.within(Source, NODE_POD_RANGE)
+        let rule = rule.is(Source, &GATEWAY.octets()).within(Destination, POD_RANGE).outside(Destination, share);
+        rule.outside(Destination, GATEWAY.into()).disguise(None);
+    });
+    change.rule(chain, |rule| {
+        rule.within(Source, POD_RANGE)
             .outside(Destination, POD_RANGE)
             .outside(Destination, SERVICE_RANGE)
             .load(&[DestinationType])
@@ -171,6 +177,11 @@ fn write_filters(change: &mut Transaction) {
         rule.is(Field::Protocol, &[protocol_number(Protocol::Tcp)])
             .is(Port, &PROXY_LISTEN_PORT.to_be_bytes())
             .then(Accept);
+    });
+    // Wrapped by the pod itself, a packet could claim any source.
+    change.rule(chain, |rule| {
+        let udp = rule.is(Field::Protocol, &[protocol_number(Protocol::Udp)]);
+        udp.is(Port, &OVERLAY_PORT.to_be_bytes()).then(Drop);
     });
     change.rule(chain, |rule| rule.then_by(&[Source], EGRESS));
 

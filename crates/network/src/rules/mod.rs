@@ -10,6 +10,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use ipnet::Ipv4Net;
 use muster_model::stable_hash;
 use muster_services::{Claim, Frontend, PolicyChanges, Route};
 use rustix::net::netlink::NETFILTER;
@@ -60,14 +61,14 @@ impl Rules {
 
     /// Makes the next commit replace the whole table with the fixed rules and what is set from now on. Open
     /// connections are conntrack's and go on; clients keep their affinity.
-    pub fn start_over(&mut self) -> io::Result<()> {
+    pub fn start_over(&mut self, share: Ipv4Net) -> io::Result<()> {
         (self.pending, self.services, self.pods) = (Transaction::new(), Default::default(), Default::default());
         self.serves_proxy = false;
         if self.exist()? {
             self.pending.delete_table();
         }
         self.pending.add_table(&self.owner);
-        layout::write(&mut self.pending);
+        layout::write(&mut self.pending, share);
         for (key, left) in self.netfilter.expiring_keys(AFFINITY)? {
             self.pending.insert(AFFINITY, &key, Value::Expires(left));
         }

@@ -157,8 +157,13 @@ impl Bench {
     pub fn start(&self, folder: &TempDir) -> Result<Network, Error> {
         let (_entered, events) = (self.runtime.enter(), self.events.clone());
         let report = Box::new(move |event| events.lock().push(event));
-        let settings =
-            Settings { data_dir: folder.path().into(), node_name: "node".into(), behaviour: Behaviour::MUSTER, report };
+        let settings = Settings {
+            data_dir: folder.path().into(),
+            node_name: "node".into(),
+            address: None,
+            behaviour: Behaviour::MUSTER,
+            report,
+        };
         Network::start(settings, self.ledger.state())
     }
 

@@ -139,7 +139,7 @@ impl SimulatedPod {
             let millicores = run.conduct.cpu.millis().try_into().unwrap_or(0);
             let cpu_time = now.since(run.started).saturating_mul(millicores) / 1000;
             let memory = run.conduct.memory.units().try_into().unwrap_or(0);
-            (run.name.clone(), Reading { started: run.started, cpu_time, memory })
+            (run.name.clone(), Reading { started: run.started, cpu_time, memory, ..Reading::default() })
         })
     }
 

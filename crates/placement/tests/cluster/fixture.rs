@@ -19,7 +19,15 @@ pub struct Load(Mutex<(u64, Duration)>);
 
 impl UsageSource for Load {
     fn containers(&self, _pod: &Object, _now: Time) -> Vec<(Text, Reading)> {
-        vec![("app".into(), Reading { started: Sandbox::START, cpu_time: self.0.lock().unwrap().1, memory: 64 << 20 })]
+        vec![(
+            "app".into(),
+            Reading {
+                started: Sandbox::START,
+                cpu_time: self.0.lock().unwrap().1,
+                memory: 64 << 20,
+                ..Reading::default()
+            },
+        )]
     }
 
     fn node(&self, _name: &str, _now: Time) -> Option<Reading> {

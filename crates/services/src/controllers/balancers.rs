@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use muster_model::{Change, Controller, Key, Object, Plan, Resource, Text, Time, World};
-use serde::Deserialize;
 use serde_json::json;
 
+use crate::pod_ranges;
 use crate::views::{Protocol, Service};
 
 /// Marks a node that runs muster's network, and so serves load balancers on its address.
@@ -27,33 +27,9 @@ struct Rank {
     key: Key,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Node {
-    status: NodeStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeStatus {
-    addresses: Vec<NodeAddress>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeAddress {
-    #[serde(rename = "type")]
-    kind: Text,
-    address: Text,
-}
-
 /// The address on which a node serves load balancers and gateways, if it does.
 pub fn balancing_address(node: &Object) -> Option<Ipv4Addr> {
-    if node.meta.labels.get(BALANCER_LABEL) != Some("true") || node.meta.labels.get(EXCLUDED).is_some() {
-        return None;
-    }
-    let addresses = node.parse::<Node>().status.addresses;
-    addresses.iter().filter(|own| own.kind == "InternalIP").find_map(|own| own.address.parse().ok())
+    pod_ranges::address_of(node).filter(|_| node.meta.labels.get(EXCLUDED).is_none())
 }
 
 /// The ports that a Service asks of the nodes. One with a class belongs to another controller.
