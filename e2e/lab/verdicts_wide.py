@@ -86,6 +86,7 @@ def record(folder: Path) -> dict:
         time.sleep(0.1)
     for name, item in objects(folder):
         name, path = f"{name}:{item['kind']}", collection(client, item)
+        assert path, f"{name} is not served"
         for case, candidate in [("", item), *mutants(item)]:
             verdicts[f"{name} {case}"] = verdict(*ask(client, "POST", path, candidate))
         if item["kind"] in DRY_ONLY or client.call("POST", path, item)[0] != 201:
