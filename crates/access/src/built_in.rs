@@ -36,6 +36,7 @@ const VIEW: &[Row] = &[
     (READ, "discovery.k8s.io", "endpointslices"),
     (READ, "extensions", "daemonsets deployments deployments/scale ingresses networkpolicies replicasets"),
     (READ, "metrics.k8s.io", "nodes pods"),
+    (READ, "muster.dev", "rolloutpolicies rolloutpolicies/status"),
     (READ, "networking.k8s.io", "ingresses ingresses/status networkpolicies"),
     (READ, "policy", "poddisruptionbudgets poddisruptionbudgets/status"),
 ];
@@ -53,6 +54,7 @@ const EDIT: &[Row] = &[
     (WRITE, "batch", "cronjobs jobs"),
     (ALL, "coordination.k8s.io", "leases"),
     (WRITE, "extensions", "daemonsets deployments deployments/scale ingresses networkpolicies replicasets"),
+    (WRITE, "muster.dev", "rolloutpolicies"),
     (WRITE, "networking.k8s.io", "ingresses networkpolicies"),
     (WRITE, "policy", "poddisruptionbudgets"),
 ];

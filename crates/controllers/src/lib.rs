@@ -9,6 +9,7 @@ pub const NODE_HEALTH: &str = "node-controller";
 /// `root_ca` is the PEM that pods use to check the API server, and `meter` feeds the autoscaler.
 pub fn all(root_ca: &str, meter: Meter) -> Vec<Box<dyn Controller>> {
     let mut controllers = muster_housekeeping::controllers(root_ca);
+    controllers.push(Box::new(muster_housekeeping::Starters::new(muster_delivery::STARTERS)));
     // A pod that turns ready becomes an endpoint before a rollout stops the one it replaces.
     controllers.extend(muster_services::controllers());
     controllers.extend(muster_workloads::controllers());

@@ -17,6 +17,7 @@ use muster_server::{Credentials, token_secret_controller};
 use muster_services::addresses::{GATEWAY, SERVICE_RANGE};
 use muster_store::Backend;
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
 /// What the controllers need to know of the rest of the process.
 #[derive(Clone)]
@@ -30,11 +31,20 @@ pub struct Surroundings {
     pub meter: Meter,
     /// With the number of nodes to keep.
     pub simulated: (Fleet, usize),
+    /// Where RolloutPolicies' queries go.
+    pub prometheus: Option<reqwest::Url>,
+}
+
+/// Dropping it stops the control plane.
+pub struct Active {
+    _tasks: JoinSet<()>,
+    _writer: Running,
 }
 
 /// Returns once everything that is part of a cluster is stored.
-pub async fn start(backend: impl Backend, surroundings: Surroundings) -> Result<(Cluster, Running)> {
+pub async fn start(backend: impl Backend, surroundings: Surroundings) -> Result<(Cluster, Active)> {
     let fixtures = fixtures(&surroundings);
+    let prometheus = surroundings.prometheus.clone();
     let settings = Settings { service_range: SERVICE_RANGE, ..Settings::default() };
     let seed =
         ring::rand::generate(&ring::rand::SystemRandom::new()).ok().context("the system has no random numbers")?;
@@ -54,7 +64,9 @@ pub async fn start(backend: impl Backend, surroundings: Surroundings) -> Result<
             _ => {}
         }
     }
-    Ok((cluster, running))
+    let mut tasks = JoinSet::new();
+    tasks.spawn(crate::prometheus::answer_questions(cluster.clone(), prometheus));
+    Ok((cluster, Active { _tasks: tasks, _writer: running }))
 }
 
 fn controllers(surroundings: &Surroundings) -> Vec<Box<dyn Controller>> {

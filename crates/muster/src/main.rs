@@ -5,6 +5,7 @@ mod apply;
 mod backup;
 mod control_plane;
 mod data_dir;
+mod delivery;
 mod down;
 mod etcd;
 mod hello;
@@ -13,6 +14,7 @@ mod join;
 mod logging;
 mod manifests;
 mod node;
+mod prometheus;
 mod replicated;
 mod supervise;
 mod token;
@@ -40,6 +42,14 @@ enum Command {
     Join(join::Arguments),
     /// Print the command with which another machine joins this cluster
     Token(token::Arguments),
+    /// Follow a rollout live: each revision's pods, traffic and errors
+    Watch(delivery::watch::Arguments),
+    /// Say what holds a workload up, and how to mend it
+    Why(delivery::Subject),
+    /// End the pause that a canary or blue/green release is in
+    Promote(delivery::steer::Promotion),
+    /// Return all traffic of a canary or blue/green release to the stable revision
+    Abort(delivery::Subject),
     /// Import and list this machine's container images
     Image(image::Arguments),
     /// Write a consistent copy of the cluster's state and keys to a file, while it runs or not
@@ -58,6 +68,10 @@ fn main() -> ExitCode {
         Command::Down(arguments) => down::run(arguments),
         Command::Join(arguments) => join::run(arguments),
         Command::Token(arguments) => token::run(arguments),
+        Command::Watch(arguments) => delivery::watch::run(arguments),
+        Command::Why(subject) => delivery::why(subject),
+        Command::Promote(arguments) => delivery::steer::promote(arguments),
+        Command::Abort(subject) => delivery::steer::abort(subject),
         Command::Image(arguments) => image::run(arguments),
         Command::Backup(arguments) => backup::backup(arguments),
         Command::Restore(arguments) => backup::restore(arguments),

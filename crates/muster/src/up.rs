@@ -44,6 +44,9 @@ pub struct Arguments {
     /// Manifests to apply at the start
     #[arg(long, value_name = "FILE_OR_FOLDER")]
     apply: Vec<PathBuf>,
+    /// The server that RolloutPolicies may query, as in http://127.0.0.1:9090
+    #[arg(long, value_name = "URL", env = "MUSTER_PROMETHEUS", hide_env_values = true, value_parser = crate::prometheus::query_url)]
+    prometheus: Option<reqwest::Url>,
     /// Where other machines reach this server, if not at --listen
     #[arg(long, value_name = "ADDR")]
     advertise: Option<SocketAddr>,
@@ -172,6 +175,7 @@ fn surroundings(
         roster: nodes.real.clone(),
         meter: Meter::new(nodes.clone()),
         simulated,
+        prometheus: arguments.prometheus.clone(),
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::conduct::BAD_IMAGES;
 use crate::scenario::{self, Scenario, Workload, pick};
 use crate::stage::Stage;
-use crate::{Verdict, invariants, seen};
+use crate::{Verdict, delivery, invariants, seen};
 
 pub const QUARANTINE: &str = "quarantine";
 
@@ -91,6 +91,10 @@ impl Stage {
 
 pub fn play(scenario: &Scenario, rng: &mut Rng, stage: &mut Stage) -> Verdict {
     (0..scenario.nodes).try_for_each(|number| stage.add_node(number, scenario.cores))?;
+    if !scenario.loses_nodes() {
+        let routes = json!({"metadata": {"labels": {muster_services::BALANCER_LABEL: "true"}}});
+        stage.patch(&Key::new(Resource::Nodes, "", delivery::ROUTER), routes)?;
+    }
     stage.apply(&scenario::config(0))?;
     stage.run_for(0)?;
     for workload in &scenario.workloads {
@@ -121,6 +125,9 @@ impl User<'_> {
             return self.stage.apply(&self.workload.manifest);
         };
         let key = &object.key;
+        if self.workload.is_governed && self.rng.u32(..3) == 0 {
+            return delivery::steer(self.workload, self.rng, self.stage);
+        }
         match pick(self.rng, &self.scenario.repertoire) {
             Action::RestartServer => self.stage.restart(),
             Action::CrashInPlan => self.stage.crash_soon(self.rng.usize(..4), self.rng.u64(..)),

@@ -68,6 +68,7 @@ fn make_room(scenario: &Scenario, stage: &mut Stage) -> Verdict {
 fn make_feasible(workload: &Workload, stage: &mut Stage) -> Verdict {
     let key = &workload.key;
     let Some(object) = stage.state().get(key).cloned() else { return stage.apply(&workload.manifest) };
+    crate::delivery::unblock(workload, stage)?;
     let spec = seen::spec(&object);
     if BAD_IMAGES.contains(&spec.template.spec.image()) {
         stage.set_image(key, "app:9")?;
@@ -95,6 +96,11 @@ fn has_converged(scenario: &Scenario, stage: &Stage) -> Verdict {
     }
     for job in state.all(Resource::Jobs) {
         ensure!(seen::is_finished(job), "{} has not finished", job.key);
+    }
+    for policy in state.all(Resource::RolloutPolicies) {
+        let is_idle =
+            state.find(Resource::Deployments, NAMESPACE, policy.name()).is_some_and(|it| seen::spec(it).replicas == 0);
+        ensure!(is_idle || seen::status(policy).phase == "Healthy", "{} is {}", policy.key, seen::status(policy).phase);
     }
     for pod in state.all(Resource::Pods) {
         ensure!(pod.meta.finalizers.is_empty(), "{} keeps a finalizer", pod.key);
@@ -137,7 +143,12 @@ fn is_rolled_out(workload: &Ref, stage: &Stage) -> Verdict {
         [Resource::ReplicaSets, Resource::ControllerRevisions].map(|kind| state.controlled_by(kind, workload));
     let history =
         revisions.into_iter().flatten().filter(|revision| revision.meta.labels.get("muster.dev/last-good").is_none());
-    ensure!(history.count() <= spec.revision_history_limit + 1, "{key} keeps too much history");
+    // At no replicas a release waits, and the stable revision with it.
+    let waiting = crate::delivery::policy_of(key, state).filter(|policy| seen::status(policy).phase == "Paused");
+    ensure!(
+        history.count() <= spec.revision_history_limit + 1 + usize::from(waiting.is_some()),
+        "{key} keeps too much history"
+    );
     Ok(())
 }
 

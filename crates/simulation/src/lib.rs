@@ -6,6 +6,7 @@
 mod actions;
 mod conduct;
 mod convergence;
+mod delivery;
 mod invariants;
 mod scenario;
 mod seen;

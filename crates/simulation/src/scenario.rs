@@ -42,8 +42,10 @@ pub struct Workload {
     pub key: Key,
     pub constraint: Constraint,
     pub manifest: Value,
-    /// Its Service, disruption budget and autoscaler, as far as it has them.
+    /// Its Service, disruption budget, autoscaler and RolloutPolicy, as far as it has them.
     pub companions: Vec<Value>,
+    /// Whether it may have a RolloutPolicy.
+    pub is_governed: bool,
 }
 
 impl Scenario {
@@ -112,6 +114,7 @@ impl Workload {
             constraint: Constraint::None,
             manifest: json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}),
             companions: Vec::new(),
+            is_governed: false,
         };
         match workload.key.resource {
             Resource::Jobs => workload.manifest["spec"] = job(name, rng),
@@ -208,8 +211,15 @@ impl Workload {
     fn draw_companions(&mut self, labels: &Value, rng: &mut Rng) {
         let target = json!({"apiVersion": "apps/v1", "kind": self.manifest["kind"], "name": self.key.name});
         let cpu = json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}}});
+        self.is_governed = self.manifest["spec"]["strategy"]["rollingUpdate"].is_object() && one_in(rng, 3);
+        self.companions.extend(self.is_governed.then(|| crate::delivery::draw(&self.key.name, rng)));
         let companions = [
-            (4, "v1", "Service", json!({"selector": labels, "ports": [{"port": 80}]})),
+            (
+                if self.is_governed { 1 } else { 4 },
+                "v1",
+                "Service",
+                json!({"selector": labels, "ports": [{"port": 80}]}),
+            ),
             (
                 2,
                 "policy/v1",

@@ -69,6 +69,9 @@ views! {
         failed: i64,
         conditions: Vec<Condition>,
         allocatable: Amounts,
+        phase: Text,
+        stable: Text,
+        weight: i64,
     }
 }
 

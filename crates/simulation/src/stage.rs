@@ -81,6 +81,7 @@ impl Stage {
         self.note("the server starts");
         let mut controllers = muster_controllers::all("no certificate", Meter::new(Arc::new(self.fleet.clone())));
         controllers.push(self.fleet.controller(simulated::Settings { nodes: None, leases: self.has_leases }));
+        controllers.push(Box::new(crate::delivery::Router::default()));
         controllers.retain(|controller| self.has_leases || controller.name() != NODE_HEALTH);
         let watched = |inner| Box::new(Watched { inner, watch: self.watch.clone() }) as Box<dyn Controller>;
         self.sandbox.restart(controllers.into_iter().map(watched).collect());

@@ -22,6 +22,7 @@ pub fn controllers() -> Vec<Box<dyn Controller>> {
     vec![
         Box::new(replica_set::ReplicaSets::new()),
         Box::new(replica_set::ReplicaSets::for_replication_controllers()),
+        Box::new(muster_delivery::RolloutPolicies::new(deployment::survey)),
         Box::new(deployment::Deployments::new()),
         Box::new(stateful_set::StatefulSets::new()),
         Box::new(daemon_set::DaemonSets::new()),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_model::{Change, Object, Ref, Resource, Text, Time};
 
+use super::policies::governing;
 use super::{Moment, check_steps, ensure, started, stopped};
 use crate::Verdict;
 use crate::seen::{self, SURGE_MARK};
@@ -69,6 +70,7 @@ impl Deployments {
                 let terms = |it: &Ref| (limits(it), seen::spec(it).replicas, seen::spec(it).paused);
                 (before.as_ref().map(terms) != after.map(terms)).then(|| object.name())
             }
+            (Resource::RolloutPolicies, _) => Some(object.name()),
             _ => None,
         };
         self.disturbed.extend(app.map(|app| (app.into(), moment.now)));
@@ -82,6 +84,9 @@ impl Deployments {
         let size = |set: &Ref| seen::spec(set).replicas;
         let grown = change.after().filter(|set| size(set) > change.before.as_ref().map_or(0, size));
         let Some(deployment) = grown.and_then(|set| seen::owner(set, moment.state)) else { return Ok(()) };
+        if governing(deployment, moment.before).is_some() {
+            return Ok(());
+        }
         // Scaling shares the new size out among the sets, whatever pods they still have to stop.
         let by_size = self.is_disturbed(deployment, moment) || seen::spec(deployment).paused;
         let sets = moment.state.controlled_by(Resource::ReplicaSets, deployment);
@@ -100,6 +105,9 @@ impl Deployments {
         if deployment.meta.annotations.get("muster.dev/scale-down-step").is_some() {
             // A stop then comes well after its decision, and pods may be lost in between.
             return check_steps(deployment, moment.state);
+        }
+        if governing(deployment, moment.state).is_some() {
+            return Ok(());
         }
         let is_available = |pod: &Object| seen::is_available(pod, deployment, moment.now);
         if is_available(pod) && !recreates(deployment) && !self.is_disturbed(deployment, moment) {

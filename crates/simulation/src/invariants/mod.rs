@@ -4,6 +4,7 @@ mod batch;
 mod daemon_sets;
 mod deployments;
 mod placement;
+mod policies;
 mod stateful_sets;
 
 use muster_model::{Change, ChangeKind, Object, Ref, Resource, State, Time};
@@ -39,12 +40,14 @@ pub struct Invariants {
     deployments: deployments::Deployments,
     stateful_sets: stateful_sets::StatefulSets,
     jobs: batch::Jobs,
+    policies: policies::Policies,
 }
 
 impl Invariants {
     pub fn check(&mut self, change: &Change, moment: &Moment) -> Verdict {
         self.deployments.check(change, moment)?;
         self.jobs.check(change, moment)?;
+        self.policies.check(change, moment)?;
         placement::check(change, moment)?;
         if *change.resource() == Resource::Pods {
             self.stateful_sets.check(change, moment)?;

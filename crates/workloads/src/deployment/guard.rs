@@ -28,6 +28,8 @@ pub fn last_good<'a>(sets: &Sets<'a>, world: &World, plan: &mut Plan) -> Option<
     let candidates = || sets.all().filter(move |_| is_on);
     let good =
         candidates().filter(is_proven).last().or_else(|| candidates().filter(|set| rollback::is_last_good(set)).last());
+    // Under a RolloutPolicy a full set proves nothing until it has passed its steps.
+    let good = sets.stable().filter(|_| is_on).or(good);
     rollback::mark_good(sets.all(), good, plan);
     good
 }
@@ -42,7 +44,8 @@ pub fn conclude(sets: &Sets, good: Option<&Ref>, mut report: Report, world: &Wor
     if let Some(cause) = &hopeless {
         report.note_given_up(cause);
     }
-    let cause = hopeless.or_else(|| report.has_timed_out().then(|| "the progress deadline has passed".into()));
+    let cause = hopeless.or_else(|| sets.aborted_because().map(String::from));
+    let cause = cause.or_else(|| report.has_timed_out().then(|| "the progress deadline has passed".into()));
     report.write(plan);
     if let Some(cause) = cause {
         rollback::restore(sets.deployment, good, revision(good), &cause, plan);

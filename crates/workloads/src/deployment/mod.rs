@@ -1,5 +1,6 @@
 //! Moves a Deployment's pods from one ReplicaSet to the next.
 
+mod governed;
 mod guard;
 mod sets;
 mod sizing;
@@ -8,6 +9,7 @@ mod status;
 use muster_model::{ApiError, Change, Controller, IntOrString, Key, Object, Plan, Resource, Text, World, Write};
 use serde::Deserialize;
 
+pub use self::governed::survey;
 use self::sets::Sets;
 use self::sizing::{Budget, Set};
 use self::status::{Report, Status};
@@ -97,6 +99,7 @@ impl Controller for Deployments {
         self.claims.notice(change, world.state, wake);
         self.versioning.notice(change, wake);
         wake.extend(guard::alarmed_by(change, world));
+        wake.extend(governed::steered_by(change));
     }
 
     fn plan(&mut self, key: &Key, world: &World) -> Plan {
@@ -152,13 +155,13 @@ fn advance(sets: &Sets, world: &World, plan: &mut Plan) {
     }
 
     let budget = view.budget();
-    let holding = view.spec.paused || sets.were_sized_for_another_count(budget.replicas);
+    let holding = view.spec.paused || (sets.policy.is_none() && sets.were_sized_for_another_count(budget.replicas));
     let mut figures = sets.figures(world.state);
     let may_create = sets.new.is_none() && !holding && (!view.recreates() || sizing::is_vacated(&figures));
     if sets.new.is_none() && !holding {
         figures.push(Set::default());
     }
-    let sizes = next_sizes(view, holding, &figures);
+    let sizes = sets.sizes_by_policy().unwrap_or_else(|| next_sizes(view, holding, &figures));
     if may_create {
         match sets.create(sizes.last().copied().unwrap_or(0), budget, world.state, plan) {
             Some(name) => report.note_created(&name),
@@ -178,7 +181,7 @@ fn advance(sets: &Sets, world: &World, plan: &mut Plan) {
     guard::conclude(sets, good, report, world, plan);
 }
 
-/// The one place that decides how large the sets are. While `holding`, they only follow the number of replicas.
+/// How large the sets are without a RolloutPolicy. While `holding`, they only follow the number of replicas.
 fn next_sizes(view: &Deployment, holding: bool, sets: &[Set]) -> Vec<i64> {
     let step = match (holding, view.recreates()) {
         (true, true) => sizing::rescale_alone,

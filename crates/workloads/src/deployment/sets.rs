@@ -4,8 +4,8 @@ use muster_model::pod::Health;
 use muster_model::{Object, Plan, Ref, Resource, State};
 use serde_json::{Map, Value, json};
 
-use super::Deployment;
 use super::sizing::{Budget, Set};
+use super::{Deployment, governed};
 use crate::replica_set::ReplicaSet;
 use crate::template::{self, HASH_LABEL};
 use crate::{config, rollback};
@@ -31,6 +31,8 @@ pub struct Sets<'a> {
     pub new: Option<&'a Ref>,
     /// The others, oldest revision first.
     pub old: Vec<&'a Ref>,
+    /// The status of the RolloutPolicy that sizes them, if one does.
+    pub policy: Option<&'a muster_delivery::policy::Status>,
 }
 
 impl<'a> Sets<'a> {
@@ -39,7 +41,8 @@ impl<'a> Sets<'a> {
         old.sort_by_key(|set| (revision(set), set.meta.created));
         let hash = Deployment::of(deployment).spec.template.hash;
         let new = old.iter().rposition(|set| ReplicaSet::of(set).spec.template.hash == hash);
-        Self { deployment, new: new.map(|index| old.remove(index)), old }
+        let policy = governed::policy(deployment, &old, state);
+        Self { deployment, new: new.map(|index| old.remove(index)), old, policy }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &'a Ref> {
@@ -157,7 +160,9 @@ impl<'a> Sets<'a> {
         let kept = self.old.iter().rev().filter(|set| !set.meta.is_deleting());
         for set in kept.skip(limit).take(Plan::BATCH) {
             let ReplicaSet { spec, status } = ReplicaSet::of(set);
-            if spec.replicas == 0 && status.replicas == 0 && !rollback::is_kept(self.deployment, set) {
+            let is_needed =
+                rollback::is_kept(self.deployment, set) || self.stable().is_some_and(|it| it.key == set.key);
+            if spec.replicas == 0 && status.replicas == 0 && !is_needed {
                 plan.delete(set);
             }
         }

@@ -47,9 +47,10 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     pub fn new(sets: &'a Sets<'a>, now: Time) -> Self {
         let view = Deployment::of(sets.deployment);
+        let counted = || sets.counted_old().chain(sets.new);
         let sum =
-            |count: fn(&replica_set::Status) -> i64| sets.all().map(|set| count(&ReplicaSet::of(set).status)).sum();
-        let wanted: i64 = sets.all().map(|set| ReplicaSet::of(set).spec.replicas).sum();
+            |count: fn(&replica_set::Status) -> i64| counted().map(|set| count(&ReplicaSet::of(set).status)).sum();
+        let wanted: i64 = counted().map(|set| ReplicaSet::of(set).spec.replicas).sum();
         let available_replicas = sum(|status| status.available_replicas);
         let status = Status {
             observed_generation: sets.deployment.meta.generation,
@@ -68,7 +69,7 @@ impl<'a> Report<'a> {
         let Status { replicas, updated_replicas, available_replicas, .. } = self.status;
         self.sets.new.is_some()
             && [replicas, updated_replicas, available_replicas] == [self.view.spec.replicas; 3]
-            && self.sets.old.iter().all(|set| ReplicaSet::of(set).spec.replicas == 0)
+            && self.sets.counted_old().all(|set| ReplicaSet::of(set).spec.replicas == 0)
     }
 
     pub fn has_timed_out(&self) -> bool {
@@ -102,9 +103,14 @@ impl<'a> Report<'a> {
     }
 
     pub fn judge_progress(&mut self, plan: &mut Plan) {
-        if self.view.spec.paused {
-            if !self.progress_is(PAUSED) && !self.has_timed_out() {
-                self.set_progress("Unknown", PAUSED, "Deployment is paused".into());
+        if let Some(cause) = self.sets.aborted_because() {
+            return self.note_given_up(&format!("its RolloutPolicy aborted it: {cause}"));
+        }
+        if self.view.spec.paused || self.sets.is_held_by_policy() {
+            let stays_failed = self.has_timed_out() && self.view.spec.paused;
+            if !self.progress_is(PAUSED) && !stays_failed {
+                let by = if self.view.spec.paused { "" } else { " by its RolloutPolicy" };
+                self.set_progress("Unknown", PAUSED, format!("Deployment is paused{by}"));
             }
             return;
         }
@@ -193,7 +199,7 @@ impl<'a> Report<'a> {
             Some(failure) => self.set_if_news(failure.clone()),
             None => self.status.conditions.retain(|condition| condition.kind != REPLICA_FAILURE),
         }
-        if self.view.progress_deadline_seconds().is_none() {
+        if self.view.progress_deadline_seconds().is_none() && self.sets.aborted_because().is_none() {
             self.status.conditions.retain(|condition| condition.kind != PROGRESSING);
         }
         write_if_changed(plan, self.sets.deployment, &self.view.status, self.status);

@@ -11,7 +11,9 @@ pub struct Cluster {
 }
 
 fn controllers() -> Vec<Box<dyn Controller>> {
-    muster_housekeeping::controllers("no certificate").into_iter().chain(muster_workloads::controllers()).collect()
+    let mut controllers = muster_housekeeping::controllers("no certificate");
+    controllers.push(Box::new(muster_housekeeping::Starters::new(muster_delivery::STARTERS)));
+    controllers.into_iter().chain(muster_workloads::controllers()).collect()
 }
 
 pub fn template(image: &str) -> Value {

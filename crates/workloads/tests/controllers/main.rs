@@ -6,6 +6,7 @@ mod daemon_set;
 mod deployment;
 mod fixture;
 mod job;
+mod policy;
 mod replica_set;
 mod rollback;
 mod stateful_set;
