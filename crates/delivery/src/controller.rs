@@ -104,8 +104,10 @@ impl Controller for RolloutPolicies {
         let stored = &Policy::of(policy).status;
         let mut status = stored.clone();
         let (reason, message) = self.decide(policy, &mut status, world, &mut rest);
-        Condition::new("Ready", reason == Reason::Stable, &format!("{reason:?}"), &message, world.now)
-            .set_in(&mut status.conditions);
+        // helm and its like wait for the first, and give up on the second.
+        for (kind, holds) in [("Ready", reason == Reason::Stable), ("Stalled", reason == Reason::Aborted)] {
+            Condition::new(kind, holds, &format!("{reason:?}"), &message, world.now).set_in(&mut status.conditions);
+        }
         let status =
             Status { observed_generation: policy.meta.generation, phase: reason.phase(), reason, message, ..status };
 
