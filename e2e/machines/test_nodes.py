@@ -8,6 +8,7 @@ import struct
 import subprocess
 import time
 from contextlib import ExitStack
+from datetime import datetime
 
 import pytest
 from harness import consistently, eventually, expose, fetch, is_ready, workload
@@ -138,6 +139,20 @@ def test_a_rollout_and_a_drain_fail_no_request_on_any_node(k, cluster):
             eventually(lambda name=name: len(homes(k)) == 3 and name not in homes(k))
     assert [dict(load.failures) for load in loads] == [{}] * 6
     assert all(load.answers["v3"] for load in loads)
+
+
+def test_a_leaving_pod_waits_for_a_silent_node_and_no_longer(k, cluster):
+    told = {"command": ["sh", "-c", "trap 'date +%s >/told; sleep 9999' TERM; httpd -p 8080 -h /; sleep 9999 & wait"]}
+    start(k, pod("web", "b", container=told))
+    expose(k, "web", 8080)
+    cluster.c.programs[-1].pause()
+    try:
+        k("delete", "pod", "web", "--wait=false", "--grace-period=100")
+        deleted = datetime.fromisoformat(k.get("pod", "web")["metadata"]["deletionTimestamp"]).timestamp() - 100
+        assert eventually(lambda: int(k("exec", "web", "--", "cat", "/told") or 0)) >= deleted + 2
+    finally:
+        cluster.c.programs[-1].resume()
+        k("delete", "pod", "web", "--force")
 
 
 def test_the_proxy_and_an_ingress_move_keep_alive_clients_on_every_node(k, cluster):

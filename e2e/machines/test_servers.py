@@ -60,10 +60,10 @@ def faults(servers, machines, chance):
 
 class Ordinals:
     """A StatefulSet on every server's node and a joined one. The machines share a folder, in which each container
-    holds a lock named after its pod for as long as it runs."""
+    keeps a folder named after its pod for as long as it runs."""
 
-    SCRIPT = """exec 9>/shared/$HOSTNAME.lock; flock -n 9 || echo $HOSTNAME >>/shared/twice; echo $NODE >>/shared/starts
-                trap 'sleep 0.5; exit' TERM; sleep 9999 & wait"""
+    SCRIPT = """trap 'sleep 0.5; rmdir /shared/$HOSTNAME; exit' TERM
+                mkdir /shared/$HOSTNAME || echo $HOSTNAME >>/shared/twice; echo $NODE >>/shared/starts; sleep 9999 & wait"""
 
     def __init__(self, servers, machines):
         self.k, self.folder = Kubectl("default"), machines.folder / "shared"
@@ -83,6 +83,7 @@ class Ordinals:
 
     def settle(self):
         eventually(lambda: [is_ready(pod) for pod in self.k.pods()] == [True] * 4, 60)
+        eventually(lambda: len([each for each in self.folder.iterdir() if each.is_dir()]) == 4)
 
     def check(self, rounds):
         assert not (self.folder / "twice").exists(), (self.folder / "twice").read_text()

@@ -98,7 +98,10 @@ impl<'a> Candidates<'a> {
     fn add(&mut self, backend: SocketAddrV4, hash: Option<&'a Text>, endpoint: &Endpoint, standing: Standing) {
         match standing {
             Standing::Absent => None,
-            Standing::Listed if endpoint.conditions.is_ready() => self.ready.insert(backend, hash),
+            // With `publishNotReadyAddresses` an endpoint stays ready while it leaves.
+            Standing::Listed if endpoint.conditions.is_ready() && endpoint.conditions.terminating != Some(true) => {
+                self.ready.insert(backend, hash)
+            }
             _ => self.terminating.insert(backend, hash),
         };
     }

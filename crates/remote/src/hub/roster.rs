@@ -22,7 +22,7 @@ use crate::relay;
 use crate::wire::{Down, Stream, Target, Usage, hear_answer, unavailable};
 
 /// How long a node that does not confirm is waited for.
-const SILENT_NODE_WAIT: Duration = Duration::from_secs(2);
+pub const SILENT_NODE_WAIT: Duration = Duration::from_secs(2);
 const CALL_BACK_WAIT: Duration = Duration::from_secs(15);
 const USAGE_KEEPS: Duration = Duration::from_secs(30);
 const MOST_ORDERS: usize = 256;
@@ -111,8 +111,9 @@ impl Roster {
     /// Resolves once every node but the pod's own sends it nothing new. That takes a message to and from each node,
     /// which pods that leave together share, and no write.
     pub async fn withdraw(&self, cluster: &Cluster, pod: &Ref) {
-        let local = self.local().filter(|local| *local.name() != pod.node);
-        let joined = self.awaited(&cluster.state(), &pod.node);
+        let local = self.local();
+        let joined = self.awaited(&cluster.state(), [&pod.node, local.as_ref().map_or(&pod.node, |own| own.name())]);
+        let local = local.filter(|local| *local.name() != pod.node);
         if local.is_none() && joined.is_empty() {
             return;
         }
@@ -135,10 +136,10 @@ impl Roster {
         timeout(SILENT_NODE_WAIT, confirmed).await.ok();
     }
 
-    /// A node without a link counts until it is known to be down.
-    fn awaited(&self, state: &State, except: &str) -> Vec<Arc<Member>> {
+    /// A node without a link counts until it is known to be down. The local node may once have been a joined one.
+    fn awaited(&self, state: &State, except: [&Text; 2]) -> Vec<Arc<Member>> {
         let joined = state.all(Resource::Nodes).filter(|node| node.meta.annotations.get(KEY_ANNOTATION).is_some());
-        let awaited = joined.filter(|node| node.name() != except).filter_map(|node| {
+        let awaited = joined.filter(|node| !except.contains(&&node.key.name)).filter_map(|node| {
             let member = self.members.lock().entry(node.key.name.clone()).or_default().clone();
             (member.link().is_some() || is_ready(node)).then_some(member)
         });

@@ -26,6 +26,7 @@ pub use self::link::Revoked;
 use self::view::View;
 pub use self::view::{forget_view, saved_view};
 use crate::dial::Dialer;
+use crate::hub::SILENT_NODE_WAIT;
 use crate::wire::{Edit, Request, Target, Up, unavailable};
 
 /// How long a node that starts waits for a server, before it goes by its saved view.
@@ -187,6 +188,7 @@ impl ControlPlane for Remote {
     }
 
     fn withdraw_elsewhere(&self, pod: Ref) -> BoxFuture<'_, ()> {
-        async move { self.link()?.ask(Request::Withdraw(Target::of(&pod))).await }.map(drop).boxed()
+        let asked = async move { self.await_link().await.ask(Request::Withdraw(Target::of(&pod))).await };
+        timeout(SILENT_NODE_WAIT, asked).map(drop).boxed()
     }
 }
