@@ -109,7 +109,7 @@ impl Client {
         let config = config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
         let server = config.cluster_url.to_string();
         let namespace = flags.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let inner = kube::Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        let inner = crate::connection::open(&config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
         Ok(Self { inner, server, namespace, catalog: Catalog::built_in() })
     }
 

@@ -17,7 +17,7 @@ const QUEUE: usize = 1024;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// Rides out a restart of the server.
 const MOST_FAILURES: u32 = 30;
-/// The server ends a watch before the client's own read timeout would.
+/// Load balancers drop connections that stay quiet for much longer.
 const WATCH_SECONDS: &str = "240";
 
 /// Its objects carry the mirror's own resource versions, not the cluster's. Dropping it ends the watches.

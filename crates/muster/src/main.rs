@@ -15,6 +15,7 @@ mod logging;
 mod manifests;
 mod node;
 mod prometheus;
+mod rehearse;
 mod replicated;
 mod supervise;
 mod token;
@@ -50,6 +51,10 @@ enum Command {
     Promote(delivery::steer::Promotion),
     /// Return all traffic of a canary or blue/green release to the stable revision
     Abort(delivery::Subject),
+    /// See what a change will do before it is applied, for muster or Kubernetes
+    Rehearse(Box<rehearse::Arguments>),
+    /// Work out how many replicas a load needs
+    Size(rehearse::SizeArguments),
     /// Import and list this machine's container images
     Image(image::Arguments),
     /// Write a consistent copy of the cluster's state and keys to a file, while it runs or not
@@ -72,6 +77,8 @@ fn main() -> ExitCode {
         Command::Why(subject) => delivery::why(subject),
         Command::Promote(arguments) => delivery::steer::promote(arguments),
         Command::Abort(subject) => delivery::steer::abort(subject),
+        Command::Rehearse(arguments) => return rehearse::run(&arguments),
+        Command::Size(arguments) => rehearse::size(arguments),
         Command::Image(arguments) => image::run(arguments),
         Command::Backup(arguments) => backup::backup(arguments),
         Command::Restore(arguments) => backup::restore(arguments),

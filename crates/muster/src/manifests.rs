@@ -22,13 +22,26 @@ pub struct Manifest {
 impl Manifest {
     /// `file:line` of a field such as `spec.replicas`, or of the nearest thing around it that is written.
     pub fn place(&self, field: &str) -> String {
-        let (name, bytes) = &*self.file;
-        format!("{name}:{}", decode::line_of(bytes, self.line, field))
+        format!("{}:{}", self.file.0, muster_rehearse::Manifest::line(self, field))
     }
 
     /// A refusal of this object, with the place of the first field that it blames.
     pub fn blame(&self, error: &ApiError) -> anyhow::Error {
         anyhow::anyhow!("{}: {error}", self.place(error.details["causes"][0]["field"].as_str().unwrap_or_default()))
+    }
+}
+
+impl muster_rehearse::Manifest for Manifest {
+    fn value(&self) -> &Value {
+        &self.value
+    }
+
+    fn file(&self) -> &str {
+        &self.file.0
+    }
+
+    fn line(&self, field: &str) -> usize {
+        decode::line_of(&self.file.1, self.line, field)
     }
 }
 

@@ -18,6 +18,8 @@ mod template;
 
 use muster_model::Controller;
 
+pub use config::{config_sources, versions_config};
+
 pub fn controllers() -> Vec<Box<dyn Controller>> {
     vec![
         Box::new(replica_set::ReplicaSets::new()),

@@ -7,7 +7,7 @@ mod pins;
 
 use std::collections::BTreeSet;
 
-use muster_model::{ApiError, Change, Key, Object, Plan, Ref, Resource, State, Text, World, Write, name_suffix};
+use muster_model::{ApiError, Behaviour, Change, Key, Object, Plan, Ref, Resource, State, Text, World, Write, name_suffix};
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -29,6 +29,16 @@ const VERSION_LENGTH: usize = 10;
 
 fn is_asked_for(workload: &Object) -> bool {
     workload.meta.annotations.get(CONFIG) == Some("versioned")
+}
+
+/// Whether a change of the workload's config is a new revision.
+pub fn versions_config(workload: &Object, behaviour: &Behaviour) -> bool {
+    behaviour.versioned_config && is_asked_for(workload)
+}
+
+/// The ConfigMaps and Secrets that a workload's template names.
+pub fn config_sources(workload: &Object) -> impl Iterator<Item = Key> {
+    workload.view::<Sources>().0.iter().map(|source| workload.key.sibling(source.resource.clone(), source.name.clone()))
 }
 
 /// Makes the spec of a pod-to-be name the copies that its template pins.

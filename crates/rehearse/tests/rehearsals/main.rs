@@ -1,0 +1,4 @@
+mod figures;
+mod findings;
+mod fixture;
+mod formats;
