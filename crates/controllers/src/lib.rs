@@ -5,6 +5,8 @@ use muster_placement::usage::Meter;
 
 /// The controller that gives up on silent nodes. A cluster whose nodes renew no Leases must leave it out.
 pub const NODE_HEALTH: &str = "node-controller";
+/// The controller that defines muster's own kinds.
+pub const OWN_KINDS: &str = "starter-keeper";
 
 /// `root_ca` is the PEM that pods use to check the API server, and `meter` feeds the autoscaler.
 pub fn all(root_ca: &str, meter: Meter) -> Vec<Box<dyn Controller>> {

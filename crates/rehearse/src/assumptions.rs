@@ -94,6 +94,9 @@ pub fn general(
     }) {
         lines.push("Readiness gates open at once, and the default scheduler places every pod.".into());
     }
+    if state.count(Resource::RolloutPolicies) > 0 {
+        lines.push("Under a RolloutPolicy, each approval is given at once, and each check passes.".into());
+    }
     if state.count(Resource::PersistentVolumeClaims) > 0 {
         lines.push("Storage drivers make volumes at once, and move them between nodes at once.".into());
     }

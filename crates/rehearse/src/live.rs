@@ -8,6 +8,7 @@ use muster_model::pod::Health;
 use muster_model::{Condition, Key, Ledger, Object, Resource, State, Text, Time};
 use muster_node::simulated;
 use muster_node::spec::{Role, Spec};
+use muster_services::BALANCER_LABEL;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -65,11 +66,11 @@ pub struct Live {
 }
 
 impl Live {
-    pub(crate) fn playable(&self) -> State {
+    pub(crate) fn playable(&self, platform: Platform) -> State {
         let catalog = Catalog::built_in();
         let uids: BTreeSet<&str> = self.state.everything().map(|object| object.meta.uid.as_str()).collect();
         let mut ledger = Ledger::default();
-        for object in self.state.everything().filter(|object| self.is_played(object)) {
+        for object in self.state.everything().filter(|object| is_played(object, platform)) {
             let (resource, mut value) = (&object.key.resource, object.to_value());
             // A newer cluster has fields that this version does not know.
             if catalog.stored(resource).is_some_and(|kind| kind.schema().normalize(&mut value).is_err()) {
@@ -79,6 +80,8 @@ impl Live {
             if let Some(owners) = value.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut) {
                 owners.retain(|owner| uids.contains(text(&owner["uid"])));
             }
+            // A release would wait for such a node to confirm its routing.
+            remove(&mut value, "/metadata/labels", BALANCER_LABEL);
             hand_over_fields(&mut value);
             do_without_outsiders(&mut value);
             if *resource == Resource::Nodes && condition(&value, "Ready").is_some_and(|ready| ready.holds()) {
@@ -88,15 +91,6 @@ impl Live {
             ledger.take_changes();
         }
         ledger.state().clone()
-    }
-
-    fn is_played(&self, object: &Object) -> bool {
-        let is_self_contained = |policy: &Object| policy.to_value()["spec"]["paramKind"].is_null();
-        match object.key.resource {
-            Resource::Pods => !Health::of(object).has_ended(),
-            Resource::ValidatingAdmissionPolicies => is_self_contained(object),
-            _ => true,
-        }
     }
 
     /// The uids of the pods that are not ready, and not just starting.
@@ -125,6 +119,16 @@ impl Live {
             Some((workload.key.clone(), Timing { startup, pull, mount, shutdown: Duration::ZERO }))
         };
         workload::all(&self.state).filter_map(of_workload).collect()
+    }
+}
+
+fn is_played(object: &Object, platform: Platform) -> bool {
+    match object.key.resource {
+        Resource::Pods => !Health::of(object).has_ended(),
+        Resource::RolloutPolicies => platform == Platform::Muster,
+        // Parameters are not read, and a policy without its own may refuse everything.
+        Resource::ValidatingAdmissionPolicies => object.to_value()["spec"]["paramKind"].is_null(),
+        _ => true,
     }
 }
 

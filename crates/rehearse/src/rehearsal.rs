@@ -92,7 +92,7 @@ impl<'a> Rehearsal<'a> {
         };
         let platform = options.platform.or(live.map(|live| live.platform)).unwrap_or_default();
         let app = App::new(options, live);
-        let (state, now) = live.map_or((State::default(), Sandbox::START), |live| (live.playable(), live.now));
+        let (state, now) = live.map_or((State::default(), Sandbox::START), |live| (live.playable(platform), live.now));
         let mut stage = Stage::new(state, now, platform, app);
         stage.settle()?;
 

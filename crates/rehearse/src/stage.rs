@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_admission::Admission;
-use muster_controllers::NODE_HEALTH;
+use muster_controllers::{NODE_HEALTH, OWN_KINDS};
+use muster_delivery::Understudy;
 use muster_engine::Sandbox;
 use muster_model::{ApiError, Change, Controller, Key, Plan, Resource, State, Step, Text, Time, World, Write};
 use muster_node::simulated::{self, Fleet};
@@ -27,6 +28,8 @@ use crate::workload::{self, Progress, Workload};
 pub const MOST_PODS: usize = 150_000;
 /// How long nothing may happen, beyond what the manifests and the app's timing explain.
 const LEAST_PATIENCE: Duration = Duration::from_secs(660);
+/// The pauses of a canary release are waited out up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 const MOST_PATIENCE: Duration = Duration::from_secs(3 * 24 * 3600);
 /// Pods that keep being replaced are no progress: a rollout, a fault and an undo need three for each that is wanted.
 const MOST_PODS_PER_REPLICA: usize = 10;
@@ -55,6 +58,8 @@ impl Stage {
         let leases = app.0.lock().options.fault.is_some_and(Fault::kills_nodes);
         let mut controllers = muster_controllers::all("no certificate", Meter::new(Arc::new(app.clone())));
         controllers.retain(|controller| leases || controller.name() != NODE_HEALTH);
+        controllers.retain(|controller| platform == Platform::Muster || controller.name() != OWN_KINDS);
+        controllers.push(Box::new(Understudy));
         controllers.extend([fleet.controller(simulated::Settings { nodes: None, leases }), Box::new(Provisioner)]);
         let warnings = Arc::<Mutex<Warnings>>::default();
         let muted = controllers.into_iter().map(|inner| Box::new(Muted { inner, warnings: warnings.clone() }) as _);
@@ -123,6 +128,9 @@ impl Stage {
                 Duration::from_secs((probing + deadline).unsigned_abs() + workload.spec.min_ready_seconds) + pod.grace;
             let patience = LEAST_PATIENCE + waits + timing.startup + timing.pull + timing.mount;
             self.patience = self.patience.max(patience).min(MOST_PATIENCE);
+        }
+        if state.count(Resource::RolloutPolicies) > 0 {
+            self.patience = self.patience.max(LONGEST_PAUSE);
         }
         self.most_created = SPARE_PODS + MOST_PODS_PER_REPLICA * wanted.max(state.count(Resource::Pods));
         if wanted > MOST_PODS { Err(too_many()) } else { Ok(()) }

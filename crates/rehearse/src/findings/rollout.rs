@@ -145,9 +145,8 @@ impl Examiner<'_> {
 
     fn explain_standstill(&mut self, subject: &Subject) {
         let (spec, lost) = (subject.workload.spec, &self.evidence.stage.watch.lost_nodes);
-        let policies = self.evidence.after.in_namespace(Resource::RolloutPolicies, &subject.key.namespace);
-        if spec.paused || (subject.rollout.seconds.is_none() && policies.count() > 0) {
-            let fix = "Remove `paused`, run `kubectl rollout resume`, or, under a RolloutPolicy, `muster promote`.";
+        if spec.paused {
+            let fix = "Remove `paused`, or run `kubectl rollout resume` when it should go on.";
             self.error(
                 "paused",
                 subject.at("spec.paused"),

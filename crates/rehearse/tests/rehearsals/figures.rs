@@ -112,3 +112,17 @@ fn requirements_decide_whether_it_passes() {
     assert!(passes("available>=3,available>=75%,pods<=5,seconds<1m,outage=0,findings==0,cpu<1"));
     assert_eq!(["available>3", "serving>=76%", "seconds<=19s", "overlap=0"].map(passes), [false; 4]);
 }
+
+#[test]
+fn a_canary_release_is_played_through_its_pauses() {
+    let steps =
+        "spec: {deployment: web, service: web, canary: {steps: [{weight: 25}, {pause: {}}, {pause: {seconds: 3600}}]}}";
+    let service = object("v1", "Service", "spec: {selector: {app: web}, ports: [{port: 80}]}");
+    let web = deployment(4).beside(service).beside(object("muster.dev/v1alpha1", "RolloutPolicy", steps));
+    let report = web.report("--startup=5s --as=muster");
+    assert!(
+        report["outcome"] == "complete" && (3605.0..3700.0).contains(&report["seconds"].as_f64().unwrap()),
+        "{report}"
+    );
+    assert_eq!(web.report("")["passedOver"], json!(["rolloutpolicy/web"]));
+}
