@@ -189,5 +189,5 @@ spec:
                 reason: {description: "What the phase is due to, in one word.", type: string}
                 message: {description: "What the phase is due to, in a sentence.", type: string}
                 step: {description: "The release's step, such as 2/5; the last one is the full switch.", type: string}
-                weight: {description: The new revision's percentage of the traffic., type: integer}
+                weight: {description: The latest revision's percentage of the traffic., type: integer}
                 stable: {description: The pod-template-hash of the revision that an abort returns to., type: string}

@@ -65,6 +65,8 @@ impl<'a> Planner<'a> {
                 .filter(|old| old.pod_template_hash != latest)
                 .for_each(|old| old.kept_until = None);
             if latest != status.stable {
+                // No routing names it yet.
+                (status.weight, status.step) = (0, String::new());
                 self.begin(latest.into());
             }
         } else if let Some(edited) = status.candidate().filter(|it| it.course != self.course.digest()) {
@@ -290,7 +292,9 @@ impl<'a> Planner<'a> {
     fn publish(&mut self) {
         if self.status.is_confirmed() {
             let steps = self.course.steps.len();
-            self.status.weight = self.course.routed(self.status, self.target.replicas).weight;
+            let is_through = self.status.release.as_ref().is_none_or(|it| it.pod_template_hash == self.status.stable);
+            self.status.weight =
+                if is_through { 100 } else { self.course.routed(self.status, self.target.replicas).weight };
             self.status.step = self.status.candidate().map(|it| format!("{}/{steps}", it.step + 1)).unwrap_or_default();
         }
         let in_force = |it: &&Release| it.since_micros.is_some() && it.replicas > 0 && !it.is_undo;

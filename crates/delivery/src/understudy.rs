@@ -1,11 +1,13 @@
-//! Stands in for the people and the measurements that a rehearsal lacks.
+//! Stands in for the people, the proxies and the measurements that a rehearsal lacks.
 
 use muster_model::{Change, Controller, Key, Plan, Resource, World};
+use muster_services::BALANCER_LABEL;
+use serde_json::json;
 
 use crate::command::{COMMAND_ANNOTATION, Command};
 use crate::policy::{Policy, Reason};
 
-/// Promotes a release that waits for approval or for data, and says so in a warning.
+/// Approves each pause at once and takes every check as passed, but for restarts. No node is waited for.
 pub struct Understudy;
 
 impl Controller for Understudy {
@@ -14,25 +16,26 @@ impl Controller for Understudy {
     }
 
     fn notice(&mut self, change: &Change, _: &World, wake: &mut Vec<Key>) {
-        wake.extend((*change.resource() == Resource::RolloutPolicies).then(|| change.key().clone()));
+        let is_router =
+            *change.resource() == Resource::Nodes && change.object.meta.labels.get(BALANCER_LABEL).is_some();
+        wake.extend((is_router || *change.resource() == Resource::RolloutPolicies).then(|| change.key().clone()));
     }
 
     fn plan(&mut self, key: &Key, world: &World) -> Plan {
         let mut plan = Plan::default();
-        let Some(policy) = world.state.get(key).filter(|it| it.meta.annotations.get(COMMAND_ANNOTATION).is_none())
-        else {
+        let Some(object) = world.state.get(key) else { return plan };
+        if key.resource == Resource::Nodes {
+            plan.patch(object, json!({"metadata": {"labels": {BALANCER_LABEL: null}}}));
             return plan;
-        };
-        let status = &Policy::of(policy).status;
-        if let (Reason::AwaitingApproval | Reason::AwaitingData, Ok(command)) =
-            (status.reason, Command::promote(status, false))
+        }
+        let Policy { spec, status } = Policy::of(object);
+        if spec.abort_if.job_fails.is_some() {
+            plan.patch(object, json!({"spec": {"abortIf": {"jobFails": null}}}));
+        } else if matches!(status.reason, Reason::AwaitingApproval | Reason::AwaitingData)
+            && object.meta.annotations.get(COMMAND_ANNOTATION).is_none()
+            && let Ok(command) = Command::promote(status, false)
         {
-            plan.patch(policy, command.patch());
-            plan.warning(
-                policy,
-                "Assumed",
-                format!("Step {} is taken as passed without {}", status.step, status.message),
-            );
+            plan.patch(object, command.patch());
         }
         plan
     }

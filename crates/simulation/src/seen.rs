@@ -71,6 +71,7 @@ views! {
         allocatable: Amounts,
         phase: Text,
         stable: Text,
+        step: Text,
         weight: i64,
     }
 }

@@ -59,7 +59,8 @@ impl Policies {
         ensure!(first == routing, "{key} changed its routing under the serial {}", routing.serial);
 
         let (old, new) = (seen::status(before), seen::status(policy));
-        let is_news = old.weight != new.weight || (old.phase != new.phase && new.phase != "Progressing");
+        let is_fresh = new.weight == 0 && new.step.is_empty() && new.phase == "Progressing";
+        let is_news = (old.weight != new.weight && !is_fresh) || (old.phase != new.phase && new.phase != "Progressing");
         ensure!(!is_news || self.in_force(policy, state) == Some(routing), "{key} published what is not in force");
 
         let was_routed = |hash: &str| Routing::of(before).is_some_and(|old| hashes(old).any(|it| it == hash));

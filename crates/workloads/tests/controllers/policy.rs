@@ -21,7 +21,7 @@ fn governed(spec: Value) -> Cluster {
     cluster.apply(service("web"));
     cluster.apply(service("preview"));
     cluster.apply(policy_manifest(spec));
-    assert_eq!(cluster.standing(), "Stable 0%");
+    assert_eq!(cluster.standing(), "Stable 100%");
     cluster
 }
 
@@ -111,7 +111,7 @@ impl Cluster {
 
     fn assert_released(&mut self, pods: &str) {
         self.run_pods();
-        assert_eq!((self.standing(), self.pods()), ("Stable 0%".into(), pods.into()));
+        assert_eq!((self.standing(), self.pods()), ("Stable 100%".into(), pods.into()));
         assert_eq!(self.condition("Progressing"), "True NewReplicaSetAvailable");
     }
 }
