@@ -1,13 +1,12 @@
-//! Stands in for the people, the proxies and the measurements that a rehearsal lacks.
+//! Stands in for the people and the measurements that a rehearsal lacks.
 
 use muster_model::{Change, Controller, Key, Plan, Resource, World};
-use muster_services::BALANCER_LABEL;
 use serde_json::json;
 
 use crate::command::{COMMAND_ANNOTATION, Command};
 use crate::policy::{Policy, Reason};
 
-/// Approves each pause at once and takes every check as passed, but for restarts. No node is waited for.
+/// Approves each pause at once and takes every check as passed, but for restarts.
 pub struct Understudy;
 
 impl Controller for Understudy {
@@ -16,18 +15,12 @@ impl Controller for Understudy {
     }
 
     fn notice(&mut self, change: &Change, _: &World, wake: &mut Vec<Key>) {
-        let is_router =
-            *change.resource() == Resource::Nodes && change.object.meta.labels.get(BALANCER_LABEL).is_some();
-        wake.extend((is_router || *change.resource() == Resource::RolloutPolicies).then(|| change.key().clone()));
+        wake.extend((*change.resource() == Resource::RolloutPolicies).then(|| change.key().clone()));
     }
 
     fn plan(&mut self, key: &Key, world: &World) -> Plan {
         let mut plan = Plan::default();
         let Some(object) = world.state.get(key) else { return plan };
-        if key.resource == Resource::Nodes {
-            plan.patch(object, json!({"metadata": {"labels": {BALANCER_LABEL: null}}}));
-            return plan;
-        }
         let Policy { spec, status } = Policy::of(object);
         if spec.abort_if.job_fails.is_some() {
             plan.patch(object, json!({"spec": {"abortIf": {"jobFails": null}}}));

@@ -116,7 +116,8 @@ fn requirements_decide_whether_it_passes() {
 #[test]
 fn a_canary_release_is_played_through_its_pauses() {
     let steps =
-        "spec: {deployment: web, service: web, canary: {steps: [{weight: 25}, {pause: {}}, {pause: {seconds: 3600}}]}}";
+        "spec: {deployment: web, service: web, canary: {steps: [{weight: 25}, {pause: {}}, {pause: {seconds: 3600}}]},
+        abortIf: {errorPercentAbove: 1, prometheus: {query: up, below: 1}, jobFails: {template: {}}}}";
     let service = object("v1", "Service", "spec: {selector: {app: web}, ports: [{port: 80}]}");
     let web = deployment(4).beside(service).beside(object("muster.dev/v1alpha1", "RolloutPolicy", steps));
     let report = web.report("--startup=5s --as=muster");

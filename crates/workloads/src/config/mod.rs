@@ -7,7 +7,9 @@ mod pins;
 
 use std::collections::BTreeSet;
 
-use muster_model::{ApiError, Behaviour, Change, Key, Object, Plan, Ref, Resource, State, Text, World, Write, name_suffix};
+use muster_model::{
+    ApiError, Behaviour, Change, Key, Object, Plan, Ref, Resource, State, Text, World, Write, name_suffix,
+};
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
