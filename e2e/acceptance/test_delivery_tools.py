@@ -16,6 +16,8 @@ from traffic import Traffic
 
 APPROVAL = {"steps": [{"replicas": 1, "weight": 10}, {"pause": {}}]}
 EXAMPLES = Path(__file__).parents[2] / "examples"
+# With a bare name, containerd goes on from the mirror to Docker Hub, and reports that instead.
+ABSENT = "127.0.0.1:5000/lab/web:absent"
 
 
 def status(k):
@@ -43,7 +45,7 @@ def test_why_names_the_cause_and_the_fix(k):
     probe = {"exec": {"command": ["sh", "-c", r"printf 'no \033[2Jdatabase'; exit 1"]}, "periodSeconds": 1}
     volume = {"container": {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}, "pod": {"volumes": [{"name": "v", "secret": {"secretName": "keys"}}]}}
     cases = [
-        (workload(name="image", image="lab/web:absent"), "lab/web:absent of container app was not found"),
+        (workload(name="image", image=ABSENT), "lab/web:absent of container app was not found"),
         (workload("StatefulSet", "probe", **shell("sleep 100", readinessProbe=probe)), "database"),
         (workload("DaemonSet", "crash", **shell("exit 7")), "exits with code 7"),
         (workload(name="config", container={"envFrom": [{"configMapRef": {"name": "settings"}}]}), "Create the ConfigMap"),
@@ -83,7 +85,7 @@ def test_watch_follows_a_rollout_to_its_end(k, kind):
 
 
 def test_watch_fails_with_the_rollout(k):
-    k.apply(workload(image="lab/web:absent", progressDeadlineSeconds=2))
+    k.apply(workload(image=ABSENT, progressDeadlineSeconds=2))
     watcher = watch(k, "deployment/web")
     lines, errors = watcher.communicate()
     assert watcher.returncode == 1 and "the rollout failed" in errors and "Failed" in lines
