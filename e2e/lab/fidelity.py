@@ -29,7 +29,7 @@ MOST_NODES = 6
 NODE_CPU = 4
 # Long enough for the controllers to take every step that they can before the next pod turns ready.
 STARTUP = 3
-# Longer than the scheduler's and the controllers' pauses between retries.
+# Longer than the scheduler's pauses between retries.
 STANDSTILL = 25
 MOMENT = 1
 PATHS = {"ServiceAccount": "api/v1", "ResourceQuota": "api/v1", "PodDisruptionBudget": "apis/policy/v1"}
@@ -166,6 +166,12 @@ def wait_for(probe: Callable[[], Any]) -> None:
         time.sleep(0.5)
 
 
+def nudge(client: Client, collection: str) -> None:
+    """After a quota's refusals, a controller backs off for minutes. A change to its object makes it try again now."""
+    for item in client.must("GET", collection)["items"]:
+        client.patch(f"{collection}/{item['metadata']['name']}", {"metadata": {"annotations": {"lab/nudged": str(time.time())}}})
+
+
 class Lab:
     """Plays scenarios side by side, each in a namespace of its own and on the nodes of one lane."""
 
@@ -194,7 +200,7 @@ class Lab:
                     census.count(event, pod)
 
     def play(self, seed: int, scenario: Scenario) -> Result:
-        lane, client, namespace = self.lanes.get(), Client(), f"seed-{seed}"
+        lane, client, namespace = self.lanes.get(), Client(), f"seed-{seed}-{time.monotonic_ns()}"
         census = self.censuses[namespace] = Census()
 
         def collection(kind: str) -> str:
@@ -202,15 +208,19 @@ class Lab:
 
         client.must("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
         wait_for(lambda: client.call("GET", f"{collection('ServiceAccount')}/default")[0] == 200)
-        for item in [*scenario.surroundings(), scenario.workload(lane, False)]:
-            client.must("POST", collection(item["kind"]), item)
+        client.must("POST", collection(scenario.kind), scenario.workload(lane, False))
         path = f"{collection(scenario.kind)}/web"
         wait_for(lambda: census.available() == scenario.replicas[0] and is_rolled_out(client.must("GET", path)))
+        for item in scenario.surroundings():
+            client.must("POST", collection(item["kind"]), item)
+        wait_for(lambda: not scenario.quota or client.must("GET", f"{collection('ResourceQuota')}/web")["status"].get("used"))
 
         census.fewest_available, census.most_pods, census.changed_at = census.available(), len(census.is_ready), time.monotonic()
         client.patch(path, {"spec": scenario.workload(lane, True)["spec"]})
         while not (is_done := is_rolled_out(client.must("GET", path))) and time.monotonic() < census.changed_at + STANDSTILL:
             time.sleep(1)
+            if scenario.quota and time.monotonic() > census.changed_at + STARTUP + 2:
+                nudge(client, collection("ReplicaSet" if scenario.kind == "Deployment" else scenario.kind))
         time.sleep(1)  # for the watch to catch up
         result = Result("complete" if is_done else "stuck", census.fewest_available, census.most_pods)
         self.lasting_peaks[seed] = max(census.most_pods_for_long, len(census.is_ready))
@@ -218,6 +228,9 @@ class Lab:
         client.must("DELETE", path)
         wait_for(lambda: not client.must("GET", f"/api/v1/namespaces/{namespace}/pods")["items"])
         self.lanes.put(lane)
+        if any(event["reason"] == "NodeNotReady" for event in client.must("GET", f"/api/v1/namespaces/{namespace}/events")["items"]):
+            print(f"seed {seed}: a fake node missed its heartbeats, so it is played again", flush=True)
+            return self.play(seed, scenario)
         return result
 
 

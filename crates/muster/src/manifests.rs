@@ -27,7 +27,7 @@ impl Manifest {
 
     /// A refusal of this object, with the place of the first field that it blames.
     pub fn blame(&self, error: &ApiError) -> anyhow::Error {
-        anyhow::anyhow!("{}: {error}", self.place(error.details["causes"][0]["field"].as_str().unwrap_or_default()))
+        muster_rehearse::BadInput::refusal(self, error).into()
     }
 }
 

@@ -9,7 +9,7 @@ use muster_registry::{Outcome, Request};
 use serde_json::{Value, json};
 
 use crate::json::{pod_pointer, remove, text};
-use crate::manifest::{BadInput, Manifest, blamed_field};
+use crate::manifest::{BadInput, Manifest};
 use crate::stage::Stage;
 
 pub const MANAGER: &str = "kubectl";
@@ -60,7 +60,7 @@ pub fn all<'a>(
             continue;
         }
         if key.resource == Resource::Nodes && !is_live {
-            stage.add_node(value.clone()).map_err(|error| BadInput::at(manifest, blamed_field(&error), &error))?;
+            stage.add_node(value.clone()).map_err(|error| BadInput::refusal(manifest, &error))?;
         } else if let Err(error) = send(&mut stage.sandbox, value, namespace) {
             check_alone(manifest, &key, &stage.sandbox)?;
             applied.refused.insert(key.clone(), error);
@@ -117,9 +117,7 @@ fn check_alone(manifest: &dyn Manifest, key: &Key, cluster: &Sandbox) -> Result<
                 format!("metadata.namespace: {:?} is not a valid name", key.namespace),
             ))
         }
-        Err(error) if !matches!(error.code, 403 | 404 | 409) => {
-            Err(BadInput::at(manifest, blamed_field(&error), &error))
-        }
+        Err(error) if !matches!(error.code, 403 | 404 | 409) => Err(BadInput::refusal(manifest, &error)),
         _ => Ok(()),
     }
 }

@@ -15,7 +15,7 @@ use crate::apply::{self, Applied};
 use crate::findings::{self, Evidence};
 use crate::json::text;
 use crate::live::Live;
-use crate::manifest::{BadInput, Manifest, blamed_field};
+use crate::manifest::{BadInput, Manifest};
 use crate::options::{Options, Platform, Sequel};
 use crate::report::{Moment, Outcome, Recovery, Report, Rollout, title};
 use crate::setting::Setting;
@@ -109,7 +109,7 @@ impl<'a> Rehearsal<'a> {
         setting.furnish(&mut stage.sandbox, &old_values, &new_values, &mut assumptions);
         let old = apply::all(&mut stage, old, namespace, false)?;
         if let Some((key, error)) = old.refused.first_key_value() {
-            return Err(BadInput::at(old.manifests[key], blamed_field(error), error));
+            return Err(BadInput::refusal(old.manifests[key], error));
         }
         stage.size_up()?;
         stage.play(|stage| stage.watch.rolling.is_empty())?;

@@ -71,7 +71,7 @@ pub struct Tally {
 }
 
 pub fn seconds(time: Duration) -> f64 {
-    time.as_millis() as f64 / 1000.0
+    (time.as_secs_f64() * 1000.0).round() / 1000.0
 }
 
 impl Tally {

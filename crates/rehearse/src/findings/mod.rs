@@ -64,7 +64,7 @@ pub fn all(evidence: &Evidence) -> Vec<Finding> {
         };
         examiner.error(
             "refused",
-            (key, blamed_field(error)),
+            (key, blamed_field(evidence.new.manifests[key].value(), error)),
             format!("The cluster refuses it: {}", shortened(&error.message)),
             fix,
         );

@@ -49,7 +49,7 @@ fn what_stops_a_rollout_is_named() {
         (deployment(2).spec("progressDeadlineSeconds: 20"), "--startup=30s", "progress-deadline"),
         (set(), "--fault=never-ready --then=undo", "pods-not-ready undo-stuck"),
         (set(), "--fault=never-ready --then=undo --as=muster", "pods-not-ready"),
-        (set(), "--fault=node-loss", "pod-not-replaced"),
+        (set().spec("replicas: 3"), "--fault=node-loss", "pod-not-replaced"),
         (deployment(2).annotated("muster.dev/rollback: auto"), "--fault=bad-image --as=muster", "rolled-back"),
     ]);
     assert_eq!(codes(&deployment(2).attempt("paused: true", "").unwrap()), "paused");
