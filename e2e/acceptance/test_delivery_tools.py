@@ -156,11 +156,11 @@ def test_the_examples_release(k):
 
 
 class Prometheus(BaseHTTPRequestHandler):
-    values = []
-    queries = []
+    values = ()
+    query = None
 
     def do_GET(self):
-        self.queries.append(parse_qs(urlparse(self.path).query)["query"][0])
+        Prometheus.query = parse_qs(urlparse(self.path).query)["query"][0]
         result = [{"metric": {}, "value": [0, value]} for value in self.values]
         self.send_response(200)
         self.end_headers()
@@ -192,7 +192,7 @@ def test_a_release_goes_on_after_a_restart_and_heeds_prometheus(k, prometheus):
         up.start("--prometheus", prometheus)
         eventually(lambda: "gave no value" in status(k)["message"])
         assert status(k)["weight"] == 10 and 0.08 < seen.answers["v2"] / seen.answers.total() < 0.12
-        assert Prometheus.queries[-1] == check["query"].replace("$NEW_HASH", status(k)["release"]["podTemplateHash"])
+        assert Prometheus.query == check["query"].replace("$NEW_HASH", status(k)["release"]["podTemplateHash"])
         Prometheus.values = ["0.5"]
         k.rolled_out("deployment/web")
         Prometheus.values = ["0.5", "3"]
