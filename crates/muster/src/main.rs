@@ -36,7 +36,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the API server, the controllers and this machine's node, in the foreground
-    Up(up::Arguments),
+    Up(Box<up::Arguments>),
     /// Stop the pods gracefully and undo what `up` or `join` did to this machine; the data stays
     Down(down::Arguments),
     /// Run this machine as a node of another machine's cluster, in the foreground
@@ -69,7 +69,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Up(arguments) => up::run(arguments),
+        Command::Up(arguments) => up::run(*arguments),
         Command::Down(arguments) => down::run(arguments),
         Command::Join(arguments) => join::run(arguments),
         Command::Token(arguments) => token::run(arguments),
