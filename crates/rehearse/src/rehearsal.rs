@@ -19,7 +19,7 @@ use crate::manifest::{BadInput, Manifest};
 use crate::options::{Options, Platform, Sequel};
 use crate::report::{Moment, Outcome, Recovery, Report, Rollout, title};
 use crate::setting::Setting;
-use crate::stage::{ROLLED_BACK, Stage};
+use crate::stage::{MOST_PODS, ROLLED_BACK, Stage};
 use crate::tally::seconds;
 use crate::workload::{self, Progress, Workload};
 use crate::{assumptions, fault, nodes};
@@ -75,6 +75,19 @@ fn values<'a>(manifests: &[&'a dyn Manifest]) -> Vec<&'a Value> {
     manifests.iter().map(|manifest| manifest.value()).collect()
 }
 
+/// Refuses too many replicas before any node is invented for them.
+fn check_size(manifests: &[&dyn Manifest]) -> Result<(), BadInput> {
+    let mut total = 0_u64;
+    for manifest in manifests {
+        total = total.saturating_add(manifest.value()["spec"]["replicas"].as_u64().unwrap_or(0));
+        if total > MOST_PODS as u64 {
+            let why = format!("spec.replicas: this makes more than {MOST_PODS} pods, the most that a rehearsal plays");
+            return Err(BadInput::at(*manifest, "spec.replicas", why));
+        }
+    }
+    Ok(())
+}
+
 impl<'a> Rehearsal<'a> {
     /// Brings the old version up, and applies the new one.
     fn prepare(
@@ -90,6 +103,7 @@ impl<'a> Rehearsal<'a> {
             Before::Nothing if options.fault.is_some_and(|fault| !fault.breaks_the_app()) => (new, None),
             Before::Nothing => (&[][..], None),
         };
+        [old, new].into_iter().try_for_each(check_size)?;
         let platform = options.platform.or(live.map(|live| live.platform)).unwrap_or_default();
         let app = App::new(options, live);
         let (state, now) = live.map_or((State::default(), Sandbox::START), |live| (live.playable(platform), live.now));
