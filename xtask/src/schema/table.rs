@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::go_types::{GoField, Structs};
+use super::go_types::{GoField, Structs};
 
 pub fn write(schemas: &BTreeMap<String, Value>, structs: &Structs) -> Result<String> {
     let mut blocks = Vec::new();
