@@ -46,7 +46,8 @@ impl Puller {
             pulls.retain(|_, pull| pull.upgrade().is_some_and(|pull| pull.peek().is_none()));
             pulls.get(&key).and_then(WeakShared::upgrade).unwrap_or_else(|| {
                 let (puller, (name, credentials)) = (self.clone(), key.clone());
-                let pull = async move { puller.try_each_source(&name, &credentials).await }.boxed().shared();
+                let pull = async move { puller.try_each_source(&name, &credentials).await };
+                let pull = muster_rootless::outside(pull).boxed().shared();
                 pulls.extend(pull.downgrade().map(|weak| (key, weak)));
                 pull
             })

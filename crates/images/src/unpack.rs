@@ -10,6 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, bail};
+use muster_rootless::ids;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 use tar::{Entry, EntryType};
@@ -203,6 +204,7 @@ impl Unpacker {
         let kind = header.entry_type();
         // Some tools leave these fields blank.
         let (uid, gid) = (header.uid().unwrap_or(0).try_into()?, header.gid().unwrap_or(0).try_into()?);
+        let (uid, gid) = (ids::own().user(uid), ids::own().group(gid));
         let owner = (Some(Uid::from_raw_unchecked(uid)), Some(Gid::from_raw_unchecked(gid)));
         fs::chownat(folder, name, owner.0, owner.1, AtFlags::SYMLINK_NOFOLLOW)?;
         if !kind.is_symlink() {
@@ -217,10 +219,13 @@ impl Unpacker {
         }
         for extension in entry.pax_extensions()?.into_iter().flatten().flatten() {
             let Some(key) = extension.key().ok().and_then(|key| key.strip_prefix("SCHILY.xattr.")) else { continue };
-            // Above all not `trusted.overlay.*`, with which a layer would steer the mount.
-            if key == "security.capability" || key.starts_with("user.") || key.starts_with("system.posix_acl_") {
+            // Above all not `*.overlay.*`, with which a layer would steer the mount.
+            let is_plain = key.starts_with("user.") && !key.starts_with("user.overlay.");
+            if key == "security.capability" || is_plain || key.starts_with("system.posix_acl_") {
                 match fs::lsetxattr(path_in(folder, name), key, extension.value_bytes(), XattrFlags::empty()) {
                     Ok(()) | Err(Errno::NOTSUP | Errno::PERM) => {}
+                    // It names a user or group that does not exist here.
+                    Err(Errno::INVAL) if ids::own().are_confined() => {}
                     Err(error) => return Err(error).context(format!("cannot set the attribute {key:?}")),
                 }
             }
@@ -234,7 +239,8 @@ fn path_in(folder: &OwnedFd, name: &OsStr) -> PathBuf {
 }
 
 fn make_opaque(folder: &OwnedFd) -> anyhow::Result<()> {
-    fs::fsetxattr(folder, "trusted.overlay.opaque", b"y", XattrFlags::empty()).context("cannot mark a folder opaque")
+    let mark = if ids::own().are_confined() { "user.overlay.opaque" } else { "trusted.overlay.opaque" };
+    fs::fsetxattr(folder, mark, b"y", XattrFlags::empty()).context("cannot mark a folder opaque")
 }
 
 /// A whiteout applies to the layers below, never to its own.

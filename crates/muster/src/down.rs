@@ -13,13 +13,16 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::OpenOptions;
 
 use crate::data_dir::DataDir;
-use crate::replicated;
+use crate::{replicated, rootless};
 
 /// A named pipe in the data folder, through which `down` asks `up` to end. Unlike a process id, it cannot go stale.
 const STOP_PIPE: &str = "stop";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo muster down
+  muster down --data-dir /tmp/trial")]
 pub struct Arguments {
     #[command(flatten)]
     data_dir: DataDir,
@@ -44,7 +47,12 @@ async fn read_request(folder: &Path) -> Result<()> {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(stop(&arguments.data_dir.path))
+    let path = &arguments.data_dir.path;
+    let is_rootless = muster_rootless::was_used_in(path);
+    let entry = if is_rootless { rootless::enter(path)? } else { None };
+    ensure!(entry.is_some() || !is_rootless, "an ordinary user runs this node; run `muster down` as that user");
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(stop(path))?;
+    entry.map_or(Ok(()), muster_rootless::Entry::close)
 }
 
 async fn stop(path: &Path) -> Result<()> {

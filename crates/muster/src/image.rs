@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use muster_images::{Image, Images};
 
 use crate::data_dir::DataDir;
+use crate::rootless;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -20,6 +21,8 @@ pub struct Arguments {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Add the images of an OCI or `docker save` archive
+    #[command(after_help = "Examples:
+  docker save shop:1.4 | muster image import -")]
     Import {
         /// A tar archive, plain or compressed with gzip or zstd; - for standard input
         file: PathBuf,
@@ -30,11 +33,15 @@ enum Action {
         data_dir: DataDir,
     },
     /// Show the images that this machine has
+    #[command(after_help = "Examples:
+  sudo muster image list")]
     List {
         #[command(flatten)]
         data_dir: DataDir,
     },
     /// Forget an image; containers that run it go on
+    #[command(after_help = "Examples:
+  sudo muster image remove shop:1.4")]
     Remove {
         name: String,
         #[command(flatten)]
@@ -43,7 +50,11 @@ enum Action {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let lines = tokio::runtime::Builder::new_current_thread().build()?.block_on(act(arguments.action))?;
+    let work = |action| tokio::runtime::Builder::new_current_thread().build()?.block_on(act(action));
+    let lines = match &arguments.action {
+        Action::Import { data_dir, .. } => rootless::visit(&data_dir.path.clone(), || work(arguments.action))?,
+        _ => work(arguments.action)?,
+    };
     // The reader may be `head`, and have left.
     let _ = lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"));
     Ok(())
@@ -53,10 +64,6 @@ async fn act(action: Action) -> Result<Vec<String>> {
     let open = |data_dir: DataDir| Images::new(&data_dir.path, Vec::new(), "/proc/self/exe".into());
     match action {
         Action::Import { file, name, data_dir } => {
-            ensure!(
-                rustix::process::geteuid().is_root(),
-                "importing images needs root, to keep their files' owners: use sudo"
-            );
             let file = if file.as_os_str() == "-" { "/dev/stdin".into() } else { file };
             let images = open(data_dir).import(&file, name.as_deref()).await?;
             Ok(images.iter().map(|image| format!("imported {}", image.name)).collect())

@@ -19,7 +19,11 @@ use crate::node::NodeFlags;
 use crate::{down, replicated, up};
 
 #[derive(clap::Args)]
-#[command(after_help = "`muster token`, on a server, prints the whole command. Later starts need no URL and no token.")]
+#[command(after_help = "`muster token`, on a server, prints the whole command. Later starts need no URL and no token.
+
+Examples:
+  sudo muster join https://10.0.0.5:6443 --token TOKEN --node-label topology.kubernetes.io/zone=b
+  sudo muster join")]
 pub struct Arguments {
     /// A server, as in https://10.0.0.5:6443
     #[arg(value_name = "URL", value_parser = host_and_port)]
@@ -47,6 +51,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let (folder, identity) = runtime()?.block_on(prepare(&arguments))?;
     let path = folder.path();
     let settings = arguments.node.settings(path, identity.address);
+    crate::service::notify_ready();
     let ended = runtime()?.block_on(async {
         tokio::select! {
             Err(error) = serve(settings, identity, None, true) => Err(error),
@@ -133,6 +138,8 @@ pub async fn serve(
     let node = async {
         remote.ready().await;
         let agent = Agent::start(settings, remote.clone()).await?;
+        let mut watching = JoinSet::new();
+        watching.spawn(crate::node::follow_machine(agent.address()));
         if is_guest {
             println!("This machine is the node {}, at {}.", agent.name(), agent.address());
         }

@@ -17,17 +17,25 @@ mod node;
 mod prometheus;
 mod rehearse;
 mod replicated;
+mod rootless;
+mod service;
 mod supervise;
 mod token;
 mod up;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Runs Kubernetes workloads from one small binary, for the kubectl and helm that you already have.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:
+  sudo muster up --apply examples/hello.yaml
+  muster rehearse --help"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -61,6 +69,13 @@ enum Command {
     Backup(backup::Arguments),
     /// Fill an empty data folder or etcd from a backup
     Restore(backup::Arguments),
+    /// Print a script with which a shell completes muster's commands
+    #[command(after_help = "Examples:
+  source <(muster completions bash)
+  muster completions fish >~/.config/fish/completions/muster.fish")]
+    Completions { shell: clap_complete::Shell },
+    #[command(name = muster_rootless::KEEPER_COMMAND, hide = true)]
+    Keep(rootless::KeeperArguments),
     #[command(name = muster_runtime::SUPERVISOR_COMMAND, hide = true)]
     Supervise(supervise::Arguments),
     #[command(name = muster_images::HELLO_COMMAND, hide = true)]
@@ -82,6 +97,8 @@ fn main() -> ExitCode {
         Command::Image(arguments) => image::run(arguments),
         Command::Backup(arguments) => backup::backup(arguments),
         Command::Restore(arguments) => backup::restore(arguments),
+        Command::Completions { shell } => complete(shell),
+        Command::Keep(arguments) => rootless::keep(arguments),
         Command::Supervise(arguments) => supervise::run(arguments),
         Command::Hello(arguments) => hello::run(arguments),
     };
@@ -90,6 +107,31 @@ fn main() -> ExitCode {
         Err(error) => {
             eprintln!("muster: {error:#}");
             ExitCode::FAILURE
+        }
+    }
+}
+
+fn complete(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator would offer the hidden commands too.
+    let whole = Cli::command();
+    let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = clap::Command::new("muster").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "muster", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples() {
+        let mut pending = vec![Cli::command()];
+        while let Some(command) = pending.pop() {
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(examples.contains("muster "), "`{}` has no example", command.get_name());
+            pending.extend(command.get_subcommands().filter(|own| !own.is_hide_set()).cloned());
         }
     }
 }

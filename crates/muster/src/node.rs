@@ -57,6 +57,21 @@ impl NodeFlags {
     }
 }
 
+/// The node's address is in its rules, its links to other nodes and its certificate, so a new one takes a new start.
+pub async fn follow_machine(address: Ipv4Addr) {
+    // An ordinary user's node has a network to itself.
+    if muster_rootless::has_entered() {
+        return;
+    }
+    match muster_network::watch_machine(address).await {
+        Ok(new) => {
+            tracing::info!("this machine's address is now {new}, so muster starts over; the containers keep running");
+            tracing::error!("the node still has the address {address}; restart muster: {}", crate::service::restart());
+        }
+        Err(error) => tracing::warn!("{error}"),
+    }
+}
+
 struct Local {
     roster: Arc<Roster>,
     cluster: Cluster,
@@ -114,6 +129,7 @@ impl Nodes {
         let local = Local { roster: self.real.clone(), cluster: cluster.clone(), credentials: credentials.clone() };
         let agent = Arc::new(Agent::start(settings, Arc::new(local)).await?);
         self.real.set_local(&agent);
+        tokio::spawn(follow_machine(agent.address()));
         Ok(agent)
     }
 }

@@ -9,6 +9,9 @@ use muster_schema::decode;
 use crate::data_dir::DataDir;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo muster token
+  sudo muster token --ttl 10m")]
 pub struct Arguments {
     #[command(flatten)]
     data_dir: DataDir,

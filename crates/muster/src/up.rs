@@ -21,7 +21,7 @@ use crate::etcd::EtcdFlags;
 use crate::logging::Logging;
 use crate::manifests::Manifest;
 use crate::node::{NodeFlags, Nodes};
-use crate::{api, apply, down, join, manifests, replicated};
+use crate::{api, apply, down, join, manifests, replicated, rootless, service};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -35,7 +35,7 @@ pub struct Arguments {
     listen: SocketAddr,
     #[command(flatten)]
     node: NodeFlags,
-    /// Run no containers on this machine; needs no root
+    /// Run no containers on this machine
     #[arg(long)]
     no_node: bool,
     /// Add nodes that run the pod lifecycle without containers
@@ -58,17 +58,23 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     arguments.logging.start();
-    tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(serve(arguments))
-}
-
-async fn serve(arguments: Arguments) -> Result<()> {
     // What can be refused comes before anything is made, so that a refusal leaves nothing behind.
-    let manifests = manifests::read(&arguments.apply)?;
+    // A restart of muster's own must not undo what users have changed since.
+    let manifests = if service::has_restarted() { Vec::new() } else { manifests::read(&arguments.apply)? };
+    let listener = listen(arguments.listen)?;
     if !arguments.no_node {
+        rootless::enter(&arguments.data_dir.path)?;
         muster_runtime::preflight()?;
     }
+    tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(serve(arguments, listener, manifests))
+}
+
+async fn serve(arguments: Arguments, listener: TcpListener, manifests: Vec<Manifest>) -> Result<()> {
     let etcd = arguments.etcd.client()?;
-    let listener = listen(arguments.listen)?;
+    ensure!(
+        etcd.is_none() || !muster_rootless::has_entered(),
+        "a node among several needs root: use sudo, or pass --no-node"
+    );
     replicated::check_folder(&arguments.data_dir.path, etcd.is_some())?;
     match etcd {
         Some(etcd) => serve_with_others(arguments, listener, manifests, etcd).await,
@@ -91,7 +97,8 @@ async fn serve_alone(arguments: Arguments, listener: TcpListener, manifests: Vec
         false => Some(nodes.start_local(node_settings(&arguments, &data_path), &cluster, &credentials).await?),
     };
     let server = api::server(&data_path, &cluster, &surroundings);
-    if agent.is_some() && !arguments.listen.ip().is_unspecified() && arguments.listen.ip() != GATEWAY {
+    let covers_pods = arguments.listen.ip().is_unspecified() || arguments.listen.ip() == GATEWAY;
+    if agent.is_some() && (!covers_pods || muster_rootless::has_entered()) {
         let for_pods = listen((GATEWAY, address.port()).into()).context("pods cannot reach the API server")?;
         api::serve(&server, for_pods)?;
     }
@@ -184,6 +191,7 @@ fn announce(folder: &Path, credentials: &Credentials, address: SocketAddr) -> Re
     credentials.write_kubeconfig(&kubeconfig, address)?;
     let kubeconfig = kubeconfig.display();
     println!("muster is up at https://{address}. To use kubectl or helm:\n\n    export KUBECONFIG={kubeconfig}\n");
+    service::notify_ready();
     Ok(())
 }
 

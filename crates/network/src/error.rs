@@ -13,9 +13,11 @@ pub enum Error {
         "cannot {action}: {cause}; use a kernel with veth, vxlan, conntrack, inet_diag and nftables with NAT, fib, numgen and reject"
     )]
     Unsupported { action: String, cause: String },
-    #[error("another muster has this machine's network; remove it with `muster down --data-dir {}`", .0.display())]
+    #[error("another muster has this machine's network; remove it with `muster down --data-dir {}`, or run this one with --no-node or as an ordinary user", .0.display())]
     OtherCluster(PathBuf),
-    #[error("this machine has a route to {route}, inside the cluster's range {range}; remove it, or stop what made it")]
+    #[error(
+        "this machine has a route to {route}, inside the cluster's range {range}; stop what made it, run `ip route del {route}`, or run muster as an ordinary user, which gives it a network of its own"
+    )]
     RangeInUse { route: Ipv4Net, range: Ipv4Net },
     #[error("every pod address in {0} is taken")]
     NoAddress(Ipv4Net),

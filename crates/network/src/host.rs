@@ -1,5 +1,6 @@
 //! What muster needs of the machine's own network, and how it is given back.
 
+use std::cmp::Reverse;
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::net::Ipv4Addr;
@@ -74,7 +75,8 @@ fn uplink(routing: &mut Socket, routes: &[Route], preferred: Option<Ipv4Addr>) -
     addresses.retain(|(_, address)| !POD_RANGE.contains(address));
     addresses.sort_by_key(|(link, address)| {
         let route = default.copied().unwrap_or_default();
-        (preferred != Some(*address), route.source != Some(*address), route.link != Some(*link), *link == LOOPBACK)
+        let is_usual = (route.source == Some(*address), route.link == Some(*link), *link != LOOPBACK);
+        (preferred != Some(*address), address.is_link_local(), Reverse(is_usual))
     });
     let Some((index, address)) = addresses.first().copied() else {
         return Ok(Uplink { address: GATEWAY, mtu: ETHERNET_MTU - OVERHEAD });

@@ -5,6 +5,7 @@
 
 mod attached;
 mod error;
+mod firewall;
 mod host;
 mod inbox;
 mod kernel;
@@ -15,6 +16,7 @@ mod ports;
 mod proxying;
 mod resident;
 mod rules;
+mod sharing;
 mod sockets;
 #[cfg(test)]
 mod tests;
@@ -28,4 +30,5 @@ pub use muster_services::BALANCER_LABEL;
 pub use muster_services::addresses::*;
 pub use network::{Network, Settings, Withdrawal};
 pub use resident::serve_resident;
+pub use sharing::{borrow_address, watch_machine};
 pub use sockets::Connection;

@@ -4,10 +4,12 @@
 //! port first, and keeps it bound: whoever comes second is refused.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::net::SocketAddrV4;
 use std::os::fd::OwnedFd;
 
-use muster_services::addresses::SERVICE_RANGE;
+use muster_rootless::Port;
+use muster_services::addresses::{GATEWAY, SERVICE_RANGE};
 use muster_services::{Frontend, Protocol};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
@@ -33,26 +35,32 @@ fn bind(frontend: Frontend) -> Result<OwnedFd, Errno> {
     Ok(socket)
 }
 
+/// What a node without root needs relayed from the machine.
+fn on_the_machine(Frontend { address, protocol, port }: Frontend) -> Option<Port> {
+    let inner = SocketAddrV4::new(if address.is_unspecified() { GATEWAY } else { address }, port);
+    let relayed = Port { udp: protocol == Protocol::Udp, outer: SocketAddrV4::new(address, port), inner };
+    (protocol != Protocol::Sctp && address != GATEWAY).then_some(relayed)
+}
+
 impl Ports {
-    pub fn hold(&mut self, frontend: Frontend) -> Result<(), Errno> {
+    pub fn hold(&mut self, frontend: Frontend) -> io::Result<()> {
         if SERVICE_RANGE.contains(&frontend.address) || self.held.contains_key(&frontend) {
             return Ok(());
         }
-        match bind(frontend) {
-            Ok(socket) => _ = self.held.insert(frontend, socket),
+        let publish = || on_the_machine(frontend).map_or(Ok(()), muster_rootless::publish);
+        let held = match bind(frontend) {
+            Ok(socket) => publish().map(|()| _ = self.held.insert(frontend, socket)),
             // The address is not this machine's, or no process here can speak the protocol.
-            Err(Errno::ADDRNOTAVAIL | Errno::PROTONOSUPPORT | Errno::SOCKTNOSUPPORT) => {}
-            Err(error) => {
-                self.refused.insert(frontend);
-                return Err(error);
-            }
-        }
-        self.refused.remove(&frontend);
-        Ok(())
+            Err(Errno::ADDRNOTAVAIL | Errno::PROTONOSUPPORT | Errno::SOCKTNOSUPPORT) => Ok(()),
+            Err(error) => Err(error.into()),
+        };
+        held.inspect(|()| _ = self.refused.remove(&frontend)).inspect_err(|_| _ = self.refused.insert(frontend))
     }
 
     pub fn release(&mut self, frontend: &Frontend) {
-        self.held.remove(frontend);
+        if let Some(port) = self.held.remove(frontend).and(on_the_machine(*frontend)) {
+            muster_rootless::unpublish(port);
+        }
         self.refused.remove(frontend);
     }
 

@@ -92,7 +92,6 @@ impl Worker {
     }
 
     pub fn run(mut self, inbox: &Inbox) {
-        self.warn_of_firewalls();
         self.tidy();
         while let Some((news, command)) = inbox.take(self.next_check) {
             self.learn(news);
@@ -119,14 +118,6 @@ impl Worker {
                 None => _ = self.keep_installing(),
             }
             self.tidy();
-        }
-    }
-
-    fn warn_of_firewalls(&mut self) {
-        for chain in self.rules.netfilter.dropping_chains().unwrap_or_default() {
-            tracing::warn!(
-                "the firewall's chain {chain} drops by default; let it accept what enters or leaves by the links muster*"
-            );
         }
     }
 
@@ -251,8 +242,7 @@ impl Worker {
             && let Some(owner) = claim.take().and_then(|claim| claim.owner.as_ref())
             && !was_refused
         {
-            let message =
-                format!("{frontend} is not served on node {}: {}", self.settings.node_name, io::Error::from(error));
+            let message = format!("{frontend} is not served on node {}: {error}", self.settings.node_name);
             (self.settings.report)(Event::warning(owner, "PortInUse", message));
         }
         let old = self.rules.route(&frontend).map_or(&[][..], |route| &route.backends);

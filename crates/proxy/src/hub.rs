@@ -6,6 +6,8 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_rootless::Port;
+use muster_services::addresses::GATEWAY;
 use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
@@ -44,6 +46,11 @@ fn listen(address: SocketAddrV4) -> io::Result<TcpListener> {
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
+}
+
+/// What a node without root needs relayed from the machine: the listeners, but not the Services' own address.
+fn on_the_machine(outer: SocketAddrV4) -> Option<Port> {
+    outer.ip().is_unspecified().then_some(Port { udp: false, outer, inner: SocketAddrV4::new(GATEWAY, outer.port()) })
 }
 
 impl Proxy {
@@ -93,7 +100,8 @@ impl Proxy {
         let listeners = self.table.listeners.keys().map(|port| SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, *port));
         let wanted: BTreeSet<_> =
             listeners.chain((!self.table.frontends.is_empty()).then_some(self.settings.service_address)).collect();
-        self.ports.retain(|address, _| wanted.contains(address));
+        let unwanted = self.ports.extract_if(.., |address, _| !wanted.contains(address));
+        unwanted.filter_map(|(address, _)| on_the_machine(address)).for_each(muster_rootless::unpublish);
         let started = if wanted.is_empty() { Ok(()) } else { self.start_threads() };
         let mut sockets: Vec<Vec<_>> = self.threads.iter().map(|_| Vec::new()).collect();
         for address in &wanted {
@@ -101,6 +109,8 @@ impl Proxy {
                 continue;
             }
             let opened = sockets.iter().map(|_| listen(*address)).collect::<io::Result<Vec<_>>>();
+            let publish = || on_the_machine(*address).map_or(Ok(()), muster_rootless::publish);
+            let opened = opened.and_then(|opened| publish().map(|()| opened));
             let error = started.as_ref().and(opened.as_ref()).err().map(ToString::to_string);
             if let (None, Some(error)) = (self.ports.insert(*address, error.clone()), error) {
                 tracing::warn!("the proxy cannot listen on {address}: {error}");

@@ -27,6 +27,8 @@ fn obstacle() -> Option<String> {
         Err(error) => {
             Some(format!("this process may not mount ({error}): give it CAP_SYS_ADMIN, as a privileged container has"))
         }
+        // Limits are then given up, and each pod is told.
+        Ok(_) if muster_rootless::ids::own().are_confined() => None,
         Ok(_) => cgroup::obstacle(),
     }
 }

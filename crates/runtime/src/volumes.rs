@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io::ErrorKind::{AlreadyExists, NotFound};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use muster_rootless::ids;
 use rustix::fs::{AtFlags, Dir, FileType, Gid, Mode, OFlags};
 use rustix::mount::MountFlags;
 
@@ -122,6 +123,10 @@ impl Volumes {
 async fn prepare(path: PathBuf, work: impl FnOnce(&Path) -> anyhow::Result<()> + Send + 'static) -> Result<PathBuf> {
     let work = move || work(&path).with_context(|| format!("cannot prepare {}", path.display())).map(|()| path);
     Ok(blocking(work).await?)
+}
+
+fn chown(path: &Path, user: Option<u32>, group: Option<u32>) -> std::io::Result<()> {
+    std::os::unix::fs::chown(path, user.map(|id| ids::own().user(id)), group.map(|id| ids::own().group(id)))
 }
 
 fn write_file_set(root: &Path, files: &[File], fs_group: Option<u32>) -> anyhow::Result<()> {
@@ -246,7 +251,7 @@ fn give_tree(node: &std::os::fd::OwnedFd, group: u32, depth: usize) -> anyhow::R
             }
         }
     }
-    rustix::fs::chownat(node, "", None, Some(Gid::from_raw_unchecked(group)), AtFlags::EMPTY_PATH)?;
+    rustix::fs::chownat(node, "", None, Some(Gid::from_raw_unchecked(ids::own().group(group))), AtFlags::EMPTY_PATH)?;
     if kind != FileType::Symlink {
         let added = if kind == FileType::Directory { 0o2770 } else { 0o660 };
         rustix::fs::chmod(descriptor_path(node), Mode::from_raw_mode(mode | added))?;

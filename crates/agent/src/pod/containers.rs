@@ -160,6 +160,11 @@ impl Pod {
             // A resize may have come while the container was down.
             self.resize().await.map_err(StartError::Create)?;
         }
+        for shortfall in muster_runtime::shortfalls(&spec, self.spec().host_network) {
+            let message =
+                format!("Container {} runs without root, so {shortfall}", self.spec().containers[run.container].name);
+            self.host.control.record(Event::warning(&self.object(), "Rootless", message));
+        }
         let started = self.host.runtime.start_container(spec).await;
         // Only the latest two runs keep their logs. One that stays by mistake goes with the pod.
         if let Some(attempt) = run.attempt.checked_sub(2) {

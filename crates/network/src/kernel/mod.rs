@@ -3,7 +3,9 @@
 pub mod conntrack;
 pub mod diag;
 pub mod expression;
+pub mod foreign;
 pub mod netlink;
+pub mod news;
 pub mod nftables;
 pub mod routing;
 

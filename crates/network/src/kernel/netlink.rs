@@ -148,7 +148,9 @@ impl Socket {
             if error != Errno::MSGSIZE {
                 return Err(error.into());
             }
-            sockopt::set_socket_send_buffer_size_force(&self.0, requests.len())?;
+            // Without real root, `net.core.wmem_max` is the bound.
+            sockopt::set_socket_send_buffer_size_force(&self.0, requests.len())
+                .or_else(|_| sockopt::set_socket_send_buffer_size(&self.0, requests.len()))?;
             send()?;
         }
         let mut refusal = None;

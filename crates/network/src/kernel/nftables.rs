@@ -3,20 +3,19 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::net::netlink::{NETFILTER, SocketAddrNetlink};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use rustix::net::netlink::NETFILTER;
 
 use super::expression::{Rule, Verdict};
-use super::netlink::{APPEND, Attributes, CREATE, DUMP, Requests, Socket, messages, tolerate};
+use super::netlink::{APPEND, Attributes, CREATE, DUMP, Requests, Socket, tolerate};
+use super::news::News;
 
-const TABLE: &str = "muster";
+pub const TABLE: &str = "muster";
 const HEADER: [u8; 4] = [libc::NFPROTO_IPV4 as u8, 0, 0, 0];
 const SUBSYSTEM: u8 = libc::NFNL_SUBSYS_NFTABLES as u8;
 /// The most that `nft` accepts in a comment.
 pub const LONGEST_COMMENT: usize = 127;
 
-fn message_type(operation: i32) -> u16 {
+pub fn message_type(operation: i32) -> u16 {
     u16::from_be_bytes([SUBSYSTEM, operation as u8])
 }
 
@@ -232,38 +231,23 @@ impl Socket {
         })?;
         Ok(keys)
     }
-
-    /// Other tables' chains that drop by default what is forwarded or comes in, as `table/chain`.
-    pub fn dropping_chains(&mut self) -> io::Result<Vec<String>> {
-        self.collect(Requests::default().add(message_type(libc::NFT_MSG_GETCHAIN), DUMP, &[0; 4], |_| {}), |message| {
-            let chain = Attributes::after(HEADER.len(), message);
-            let (hook, policy) = (chain.nested(4).array(1)?, chain.array(5)?);
-            let sees_pods = [libc::NFPROTO_IPV4, libc::NFPROTO_INET].contains(&(*message.first()?).into())
-                && [libc::NF_INET_FORWARD, libc::NF_INET_LOCAL_IN].contains(&i32::from_be_bytes(hook));
-            let name = format!("{}/{}", chain.text(1)?, chain.text(3)?);
-            (sees_pods && i32::from_be_bytes(policy) == libc::NF_DROP).then_some(name)
-        })
-    }
 }
 
 /// Hears of tables being deleted, as by a firewall that flushes the whole rule set when it reloads.
-pub struct Deletions(AsyncFd<Socket>);
+pub struct Deletions(News);
 
 impl Deletions {
-    #[allow(unsafe_code)]
     pub fn subscribe() -> io::Result<Self> {
-        let socket = Socket::open(Some(NETFILTER))?;
-        rustix::net::bind(&socket, &SocketAddrNetlink::new(0, 1 << (libc::NFNLGRP_NFTABLES - 1)))?;
-        // SAFETY: the socket owns its descriptor, and never replaces it.
-        Ok(Self(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?))
+        changes().map(Self)
     }
 
     /// Resolves when a table was deleted, or news was lost.
     pub async fn next(&self) {
-        while let Ok(packet) = self.0.async_io(Interest::READABLE, Socket::receive).await {
-            if messages(&packet).any(|(kind, _)| kind == message_type(libc::NFT_MSG_DELTABLE)) {
-                return;
-            }
-        }
+        self.0.next(|kind, _| kind == message_type(libc::NFT_MSG_DELTABLE)).await;
     }
+}
+
+/// Of every table.
+pub fn changes() -> io::Result<News> {
+    News::subscribe(Some(NETFILTER), 1 << (libc::NFNLGRP_NFTABLES - 1))
 }

@@ -68,6 +68,10 @@ fn read_link(message: &[u8]) -> Option<Link> {
     })
 }
 
+pub fn is_own_route(kind: u16, message: &[u8]) -> bool {
+    [libc::RTM_NEWROUTE, libc::RTM_DELROUTE].contains(&kind) && message.get(5) == Some(&OWN_ROUTES)
+}
+
 impl Socket {
     pub fn links(&mut self) -> io::Result<Vec<Link>> {
         let brief = |request: &mut Requests| _ = request.native(IFLA_EXT_MASK, WITHOUT_STATISTICS);

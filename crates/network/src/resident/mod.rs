@@ -14,7 +14,7 @@ use crate::host;
 
 /// Runs cluster DNS and the proxy until it is dropped, and returns only if it cannot start.
 pub async fn serve_resident(data_dir: PathBuf) -> Result<()> {
-    serve(&data_dir, Path::new("/etc/resolv.conf")).await
+    serve(&data_dir, &muster_rootless::resume(&data_dir)).await
 }
 
 pub(crate) async fn serve(data_dir: &Path, resolv_conf: &Path) -> Result<()> {

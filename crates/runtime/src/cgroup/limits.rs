@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 
-use super::{Group, write, write_if_present};
+use super::{Group, is_withheld, write, write_if_present};
 use crate::{Resources, Usage};
 
 /// A core is 1,024 shares, within the kernel's bounds: 250m gives 256.
@@ -32,7 +32,7 @@ impl Group {
     }
 
     pub fn limit(&self, resources: &Resources) -> anyhow::Result<()> {
-        if let Some(limit) = resources.memory_limit_bytes {
+        if let Some(limit) = resources.memory_limit_bytes.filter(|_| !is_withheld("memory")) {
             // The kernel would make room by killing.
             let used = self.usage()?.working_set_bytes;
             ensure!(used <= limit, "the memory limit of {limit} bytes is below the {used} bytes in use");
@@ -46,20 +46,22 @@ impl Group {
         match self {
             Self::Unified(folder) => write_if_present(&folder.join("cpu.weight"), &weight(millis).to_string()),
             Self::Split([_, cpu, _]) => write_if_present(&cpu.join("cpu.shares"), &shares(millis).to_string()),
+            Self::Absent => Ok(()),
         }
     }
 
     fn set_cpu_limit(&self, millis: Option<u64>) -> anyhow::Result<()> {
         match self {
-            Self::Unified(folder) => set(&folder.join("cpu.max"), millis.map(quota), "max"),
+            Self::Unified(folder) if !is_withheld("cpu") => set(&folder.join("cpu.max"), millis.map(quota), "max"),
             Self::Split([_, cpu, _]) => set(&cpu.join("cpu.cfs_quota_us"), millis.map(quota), "-1"),
+            Self::Unified(_) | Self::Absent => Ok(()),
         }
     }
 
     /// A limited group gets no swap on top.
     fn set_memory_limit(&self, bytes: Option<u64>) -> anyhow::Result<()> {
         match self {
-            Self::Unified(folder) => {
+            Self::Unified(folder) if !is_withheld("memory") => {
                 set(&folder.join("memory.max"), bytes, "max")?;
                 write_if_present(&folder.join("memory.swap.max"), if bytes.is_some() { "0" } else { "max" })
             }
@@ -70,6 +72,7 @@ impl Group {
                 set(&memory.join("memory.limit_in_bytes"), bytes, "-1")?;
                 bytes.map_or(Ok(()), |bytes| write_if_present(&with_swap, &bytes.to_string()))
             }
+            Self::Unified(_) | Self::Absent => Ok(()),
         }
     }
 
@@ -85,6 +88,7 @@ impl Group {
                 read(memory, "memory.usage_in_bytes", "")?,
                 read(memory, "memory.stat", "total_inactive_file ")?,
             ),
+            Self::Absent => bail!("the node has no cgroups to measure with"),
         };
         Ok(Usage { cpu_nanos, working_set_bytes: memory.saturating_sub(reclaimable) })
     }
@@ -93,6 +97,7 @@ impl Group {
         match self {
             Self::Unified(folder) => read(folder, "memory.events", "oom_kill "),
             Self::Split([memory, ..]) => read(memory, "memory.oom_control", "oom_kill "),
+            Self::Absent => Ok(0),
         }
         .is_ok_and(|kills| kills > 0)
     }

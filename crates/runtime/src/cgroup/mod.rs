@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use muster_rootless::ids;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,15 @@ pub fn obstacle() -> Option<String> {
     Some(format!("{} is not a writable cgroup file system: mount one there", file.parent()?.display()))
 }
 
+/// Without root, a node has only the version 2 controllers that were delegated to its user.
+pub fn is_withheld(controller: &str) -> bool {
+    let is_delegated = || {
+        let list = fs::read_to_string(Path::new(MOUNT).join("cgroup.controllers")).unwrap_or_default();
+        obstacle().is_none() && list.split_whitespace().any(|name| name == controller)
+    };
+    ids::own().are_confined() && !is_delegated()
+}
+
 /// All the groups of one node.
 pub struct Cgroups {
     top: Group,
@@ -46,6 +56,8 @@ pub enum Group {
     Unified(PathBuf),
     /// In the order of `V1_CONTROLLERS`. Controllers that are mounted together have the same folder.
     Split([PathBuf; 3]),
+    /// The node's user may make no group.
+    Absent,
 }
 
 /// How a new process gets into its groups without the kernel's slow, global lock.
@@ -57,6 +69,9 @@ pub struct Placement {
 
 impl Cgroups {
     pub fn find(layout: &Layout) -> anyhow::Result<Self> {
+        if ids::own().are_confined() && (!is_unified() || obstacle().is_some()) {
+            return Ok(Self { top: Group::Absent, confined: None });
+        }
         // Cgroups are shared by the whole machine, and the inode tells apart even equal paths in two mount namespaces.
         let folder = fs::metadata(layout.root())?;
         let name = format!("muster-{:x}-{:x}", folder.dev(), folder.ino());
@@ -119,7 +134,8 @@ impl Cgroups {
         group.limit_new(resources)?;
         if let Group::Unified(folder) = &group {
             write_if_present(&folder.join("memory.oom.group"), "1")?;
-            if !privileged {
+            // Only real root may attach a filter, and only real root's containers could make a device.
+            if !privileged && !ids::own().are_confined() {
                 devices::confine_v2(folder).context("cannot attach the device filter")?;
             }
         }
@@ -144,6 +160,7 @@ impl Group {
         match self {
             Self::Unified(folder) => Self::Unified(folder.join(name)),
             Self::Split(folders) => Self::Split(folders.each_ref().map(|folder| folder.join(name))),
+            Self::Absent => Self::Absent,
         }
     }
 
@@ -151,13 +168,14 @@ impl Group {
         let mut folders = match self {
             Self::Unified(folder) => vec![folder],
             Self::Split(folders) => folders.iter().collect(),
+            Self::Absent => Vec::new(),
         };
         folders.dedup();
         folders
     }
 
     fn exists(&self) -> bool {
-        self.folders()[0].exists()
+        self.folders().first().is_some_and(|folder| folder.exists())
     }
 
     fn create(&self) -> anyhow::Result<()> {
@@ -183,6 +201,7 @@ impl Group {
         let folders = match self {
             Self::Unified(folder) => return vec![("", folder.clone())],
             Self::Split(folders) => folders.clone(),
+            Self::Absent => return Vec::new(),
         };
         // Java reads no limit at all unless it also finds this one.
         let own = fs::read_to_string("/proc/self/cpuset").unwrap_or_default();

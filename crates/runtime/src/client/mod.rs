@@ -52,7 +52,9 @@ impl Runtime {
         crate::preflight()?;
         crate::kernel::raise_file_limit();
         let layout = Layout::create(&settings.data_dir)?;
-        let executable = settings.executable.unwrap_or_else(|| "/proc/self/exe".into());
+        // The link leads to the mount that this process started from, which another mount namespace cannot copy.
+        let own = if muster_rootless::has_entered() { std::env::current_exe().ok() } else { None };
+        let executable = settings.executable.or(own).unwrap_or_else(|| "/proc/self/exe".into());
         let supervisor = Arc::new(Supervisor::new(&layout, executable.clone())?);
         let events = Events::subscribe(supervisor.clone()).await?;
         let images = Images::new(layout.data_dir(), settings.mirrors, executable);

@@ -1,4 +1,5 @@
 use anyhow::Context;
+use muster_rootless::ids;
 use rustix::fs::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
@@ -57,8 +58,31 @@ fn parse(names: &[String]) -> Result<(bool, CapabilitySet)> {
     })
 }
 
+/// Without root, few ids exist. A user or group that does not gets a namespace in which it is the name of root's id.
+/// Returns the supplementary groups that are left to set, if any can be.
+pub fn make_room_for(user: &User) -> std::io::Result<Option<Vec<Gid>>> {
+    let ids = ids::own();
+    let groups = user.groups.iter().map(|group| Gid::from_raw_unchecked(ids.group(*group)));
+    let groups = ids.may_set_groups.then(|| Vec::from_iter(groups));
+    let (uid, gid) = (ids.user(user.uid), ids.group(user.gid));
+    if (uid, gid) == (user.uid, user.gid) {
+        return Ok(groups);
+    }
+    groups.map(|groups| thread::set_thread_groups(&groups)).transpose()?;
+    crate::kernel::unshare(thread::UnshareFlags::NEWUSER)?;
+    std::fs::write("/proc/self/setgroups", "deny")?;
+    std::fs::write("/proc/self/gid_map", format!("{} 0 1", user.gid))?;
+    std::fs::write("/proc/self/uid_map", format!("{} 0 1", user.uid))?;
+    Ok(None)
+}
+
 /// A user other than root loses the capabilities again when its program starts, unless the file grants them.
-pub fn become_user(user: &User, capabilities: u64, no_new_privileges: bool) -> anyhow::Result<()> {
+pub fn become_user(
+    user: &User,
+    groups: Option<&[Gid]>,
+    capabilities: u64,
+    no_new_privileges: bool,
+) -> anyhow::Result<()> {
     for bit in (0..u64::BITS).filter(|bit| capabilities & 1 << bit == 0) {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
             // Past the last one that this kernel knows.
@@ -67,9 +91,8 @@ pub fn become_user(user: &User, capabilities: u64, no_new_privileges: bool) -> a
         }
     }
     let (uid, gid) = (Uid::from_raw_unchecked(user.uid), Gid::from_raw_unchecked(user.gid));
-    let groups: Vec<_> = user.groups.iter().copied().map(Gid::from_raw_unchecked).collect();
     thread::set_keep_capabilities(true)
-        .and_then(|()| thread::set_thread_groups(&groups))
+        .and_then(|()| groups.map_or(Ok(()), thread::set_thread_groups))
         .and_then(|()| thread::set_thread_res_gid(gid, gid, gid))
         .and_then(|()| thread::set_thread_res_uid(uid, uid, uid))
         .with_context(|| format!("cannot become user {}", user.uid))?;

@@ -148,6 +148,8 @@ fn spawn_helpers(supervisor: &UnixStream) -> anyhow::Result<()> {
     rustix::stdio::dup2_stdin(&null).and(rustix::stdio::dup2_stdout(&null))?;
     drop(null);
     reset_signals();
+    // Read now, since the processes need them after they have left this `/proc`.
+    muster_rootless::ids::own();
     // Until it runs its program, a new process must be closed to the others in its container.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     loop {
@@ -192,6 +194,6 @@ fn help(socket: &OwnedFd) -> anyhow::Result<()> {
     drop(cgroup);
     match forked {
         Some(pid) => Ok(wire::send(socket, &Report::Process(pid), &[])?),
-        None => finish(socket, || process::run(job.task, descriptors, socket)),
+        None => finish(socket, || process::run(job, descriptors, socket)),
     }
 }

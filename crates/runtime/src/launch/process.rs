@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, ptr};
 
 use anyhow::{Context, bail};
+use muster_rootless::ids;
 use rustix::fs::{FileType, Mode, OFlags, Uid};
+use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{ThreadNameSpaceType, move_into_link_name_space, move_into_thread_name_spaces};
@@ -17,7 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use super::identity::WantedUser;
 use super::rootfs::{self, Root};
-use super::{Descriptors, Report, capabilities, seccomp};
+use super::{Descriptors, Job, Report, capabilities, seccomp};
+use crate::cgroup::Group;
 use crate::kernel::{close_all_but, ignore_signal};
 use crate::{ErrorKind, User, wire};
 
@@ -42,14 +45,16 @@ pub struct Program {
     pub tty: bool,
 }
 
-pub fn run(task: Task, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> anyhow::Result<()> {
+pub fn run(job: Job, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> anyhow::Result<()> {
     let Descriptors { stdio, anchor, namespaces } = descriptors;
     rustix::process::setsid()?;
     for namespace in namespaces {
         move_into_link_name_space(namespace.as_fd(), None).context("cannot enter the pod's namespaces")?;
     }
     rustix::process::umask(Mode::empty());
-    let (program, (user, home)) = match task {
+    // With no cgroup, the next supervisor could not find what a dead one left running.
+    let death_signal = matches!(job.placement.group, Group::Absent).then_some(Signal::KILL);
+    let (program, (user, home)) = match job.task {
         Task::Container(root, program) => {
             let entered = rootfs::enter(&root)?;
             let account = program.user.resolve()?;
@@ -68,7 +73,7 @@ pub fn run(task: Task, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> a
             let account = program.user.resolve()?;
             (program, account)
         }
-        Task::Hold => return hold(socket),
+        Task::Hold => return hold(socket, death_signal),
     };
     drop(anchor);
     rustix::process::umask(Mode::from_raw_mode(0o022));
@@ -82,10 +87,12 @@ pub fn run(task: Task, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> a
     }
     // SAFETY: takes no memory. A keyring of its own keeps the container from the host session's keys.
     unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, 0usize) };
+    let groups = capabilities::make_room_for(&user).with_context(|| format!("cannot map user {}", user.uid))?;
     if program.seccomp {
         seccomp::install(program.capabilities).context("cannot install the seccomp filter")?;
     }
-    capabilities::become_user(&user, program.capabilities, program.no_new_privileges)?;
+    capabilities::become_user(&user, groups.as_deref(), program.capabilities, program.no_new_privileges)?;
+    set_parent_process_death_signal(death_signal)?;
     wire::send(socket, &Report::Ready(user), &Vec::from_iter(terminal.iter().map(AsFd::as_fd)))?;
     drop(terminal);
     // SAFETY: nothing but the socket is used or dropped from here on.
@@ -94,14 +101,15 @@ pub fn run(task: Task, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> a
 }
 
 /// Has nothing, should a container that may trace it take it over.
-fn hold(socket: &OwnedFd) -> anyhow::Result<()> {
-    let nobody = User { uid: 65535, gid: 65535, groups: Vec::new() };
+fn hold(socket: &OwnedFd, death_signal: Option<Signal>) -> anyhow::Result<()> {
+    let nobody = User { uid: ids::own().user(65535), gid: ids::own().group(65535), groups: Vec::new() };
     install_stdio([&OwnedFd::from(io::pipe()?.0); 3])?;
     rootfs::enter_empty()?;
     rustix::thread::set_name(c"pause")?;
     // The kernel then reaps the orphans that come to it.
     ignore_signal(libc::SIGCHLD);
-    capabilities::become_user(&nobody, 0, true)?;
+    capabilities::become_user(&nobody, ids::own().may_set_groups.then_some(&[]), 0, true)?;
+    set_parent_process_death_signal(death_signal)?;
     wire::send(socket, &Report::Ready(nobody), &[])?;
     // SAFETY: the loop below never ends, and uses no descriptor.
     unsafe { close_all_but(None) }?;
@@ -112,7 +120,7 @@ fn hold(socket: &OwnedFd) -> anyhow::Result<()> {
 
 /// So that the user can open `/dev/stdout`.
 fn give(end: &OwnedFd, user: &User) -> io::Result<()> {
-    Ok(rustix::fs::fchown(end, Some(Uid::from_raw_unchecked(user.uid)), None)?)
+    Ok(rustix::fs::fchown(end, Some(Uid::from_raw_unchecked(ids::own().user(user.uid))), None)?)
 }
 
 /// Swaps the host's `/dev/null`, whose mode root could change through the descriptor, for the container's.

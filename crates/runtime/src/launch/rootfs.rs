@@ -10,9 +10,13 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use muster_rootless::ids;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, makedev};
 use rustix::io::Errno;
-use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
+    UnmountFlags,
+};
 use rustix::process::{chdir, pivot_root};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
@@ -62,6 +66,10 @@ pub struct Entered<'a> {
     volumes: Vec<(&'a Mount, OwnedFd)>,
     cgroups: Vec<(&'static str, OwnedFd)>,
     host_devices: Vec<(PathBuf, fs::Metadata)>,
+    /// The host's files for `DEVICES`, where none can be made.
+    lent_devices: Vec<OwnedFd>,
+    proc: OwnedFd,
+    sys: OwnedFd,
 }
 
 pub fn enter(root: &Root) -> anyhow::Result<Entered<'_>> {
@@ -82,11 +90,30 @@ pub fn enter(root: &Root) -> anyhow::Result<Entered<'_>> {
         )?;
         cgroups.push((name, tree));
     }
-    let host_devices = if root.privileged { devices_below(Path::new("/dev")) } else { Vec::new() };
+    let is_confined = ids::own().are_confined();
+    let host_devices = if root.privileged && !is_confined { devices_below(Path::new("/dev")) } else { Vec::new() };
+    let lend = |name| mount::open_tree(CWD, format!("/dev/{name}"), WHOLE_TREE);
+    let lent_devices = DEVICES.iter().filter(|_| is_confined).map(|(name, ..)| lend(name)).collect::<Result<_, _>>()?;
+    let (proc, sys) = (make_detached("proc", false)?, make_detached("sysfs", !root.privileged)?);
     leave_host_mounts()?;
     mount_overlay(root).context("cannot mount the image (the data folder needs a file system such as ext4 or XFS)")?;
     change_root(&root.folder)?;
-    Ok(Entered { root, volumes, cgroups, host_devices })
+    Ok(Entered { root, volumes, cgroups, host_devices, lent_devices, proc, sys })
+}
+
+/// In a user namespace, the kernel makes these only while the host's are in view.
+fn make_detached(kind: &str, read_only: bool) -> anyhow::Result<OwnedFd> {
+    let mut flags =
+        MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    flags.set(MountAttrFlags::MOUNT_ATTR_RDONLY, read_only);
+    let make = || {
+        let system = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+        mount::fsconfig_set_string(&system, "source", kind).and_then(|()| mount::fsconfig_create(&system))?;
+        mount::fsmount(&system, FsMountFlags::FSMOUNT_CLOEXEC, flags)
+    };
+    let remedy =
+        if ids::own().are_confined() { " (hostPID, and a partly hidden /proc or /sys, need root)" } else { "" };
+    make().with_context(|| format!("cannot mount {kind}{remedy}"))
 }
 
 pub fn enter_empty() -> anyhow::Result<()> {
@@ -120,8 +147,13 @@ fn mount_overlay(root: &Root) -> anyhow::Result<()> {
     let opened = folders.iter().map(|folder| open(folder, OFlags::PATH)).collect::<Result<Vec<_>, _>>()?;
     let names: Vec<_> = opened.iter().map(|folder| folder.as_raw_fd().to_string()).collect();
     // The changes end with the container, and without `volatile` its exit would sync the whole disk.
-    let options =
-        format!("upperdir={},workdir={},lowerdir={},index=off,volatile", names[0], names[1], names[2..].join(":"));
+    let marks = if ids::own().are_confined() { ",userxattr" } else { "" };
+    let options = format!(
+        "upperdir={},workdir={},lowerdir={},index=off,volatile{marks}",
+        names[0],
+        names[1],
+        names[2..].join(":")
+    );
     chdir("/proc/self/fd")?;
     Ok(mount::mount("overlay", &root.folder, "overlay", MountFlags::empty(), &*CString::new(options)?)?)
 }
@@ -197,17 +229,16 @@ impl Entered<'_> {
 
     fn mount_dev(&self) -> anyhow::Result<()> {
         mount_new("tmpfs", "/dev", MountFlags::NOSUID, c"mode=755,size=64m")?;
-        mount_new(
-            "devpts",
-            "/dev/pts",
-            MountFlags::NOSUID | MountFlags::NOEXEC,
-            c"newinstance,ptmxmode=0666,mode=0620,gid=5",
-        )?;
+        let options = CString::new(format!("newinstance,ptmxmode=0666,mode=0620,gid={}", ids::own().group(5)))?;
+        mount_new("devpts", "/dev/pts", MountFlags::NOSUID | MountFlags::NOEXEC, &options)?;
         // Some kernels are built without message queues.
         let _ = mount_new("mqueue", "/dev/mqueue", HARMLESS, c"");
-        for (name, major, minor) in DEVICES {
+        for (index, (name, major, minor)) in DEVICES.into_iter().enumerate() {
             let (path, mode) = (Path::new("/dev").join(name), Mode::from_raw_mode(0o666));
-            rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, mode, makedev(major, minor))?;
+            match self.lent_devices.get(index) {
+                Some(device) => attach(device, &path, None)?,
+                None => rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, mode, makedev(major, minor))?,
+            }
         }
         DEVICE_LINKS.iter().try_for_each(|(name, target)| symlink(target, Path::new("/dev").join(name)))?;
         for (path, device) in self.host_devices.iter().filter(|(path, _)| !path.exists()) {
@@ -220,8 +251,7 @@ impl Entered<'_> {
     }
 
     fn mount_sys(&self) -> anyhow::Result<()> {
-        let access = if self.root.privileged { MountFlags::empty() } else { MountFlags::RDONLY };
-        mount_new("sysfs", "/sys", HARMLESS | access, c"")?;
+        attach(&self.sys, Path::new("/sys"), None)?;
         let split = matches!(self.root.cgroup, Group::Split(_));
         if split {
             mount_new("tmpfs", cgroup::MOUNT, HARMLESS, c"mode=755")?;
@@ -234,7 +264,7 @@ impl Entered<'_> {
     }
 
     fn mount_proc(&self) -> anyhow::Result<()> {
-        mount_new("proc", "/proc", HARMLESS, c"")?;
+        attach(&self.proc, Path::new("/proc"), None)?;
         for path in READ_ONLY_IN_PROC.split(' ').filter(|_| self.root.masked).map(|name| format!("/proc/{name}")) {
             match mount::mount_bind(&path, &path) {
                 Err(Errno::NOENT) => {}

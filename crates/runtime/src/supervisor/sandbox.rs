@@ -10,7 +10,7 @@ use rustix::thread::UnshareFlags;
 
 use super::Node;
 use super::state::{SANDBOX_FILE, Shared, save};
-use crate::kernel::{Held, bring_loopback_up, on_own_thread, unshare};
+use crate::kernel::{Held, bring_loopback_up, on_own_thread, send_signal, unshare};
 use crate::launch::{Descriptors, Job, PidNamespace, Task};
 use crate::protocol::SandboxEntry;
 use crate::{ContainerId, ErrorKind, Resources, Result, SandboxSpec, mounts};
@@ -33,9 +33,6 @@ const SAFE_SYSCTLS: [&str; 12] = [
     "net/ipv4/tcp_syncookies",
     "net/ipv4/tcp_wmem",
 ];
-/// Within a pod's own network, any user may listen on a low port and send pings.
-const NETWORK_DEFAULTS: [(&str, &str); 2] =
-    [("net/ipv4/ip_unprivileged_port_start", "0"), ("net/ipv4/ping_group_range", "0 2147483647")];
 
 impl Node {
     pub(super) async fn create_sandbox(self: &Arc<Self>, spec: SandboxSpec) -> Result<SandboxEntry> {
@@ -104,7 +101,9 @@ impl Node {
         let id = id.to_owned();
         self.blocking(move |node| {
             let shared = node.state.lock().sandboxes.get_mut(&id).and_then(|sandbox| sandbox.shared.take());
-            drop(shared);
+            if let Some((_, holder)) = shared.and_then(|shared| shared.holder) {
+                send_signal(&holder, libc::SIGKILL)?;
+            }
             node.cgroups.pod(&id).remove()?;
             mounts::unmount_below(&[&folder, &memory])?;
             mounts::remove_tree(&memory)
@@ -159,7 +158,12 @@ fn make_namespaces(spec: &SandboxSpec) -> anyhow::Result<Shared> {
         rustix::system::sethostname(spec.hostname.as_bytes())
             .with_context(|| format!("invalid host name {:?}", spec.hostname))?;
         bring_loopback_up().context("cannot bring the loopback up")?;
-        NETWORK_DEFAULTS.iter().try_for_each(|(name, value)| set(name, value))?;
+        // Within a pod's own network, any user may listen on a low port and send pings.
+        set("net/ipv4/ip_unprivileged_port_start", "0")?;
+        set(
+            "net/ipv4/ping_group_range",
+            &format!("0 {}", muster_rootless::ids::own().last_group().min(i32::MAX as u64)),
+        )?;
     }
     spec.sysctls.iter().try_for_each(|(name, value)| set(name, value))?;
     let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();

@@ -1,0 +1,130 @@
+//! A command's side: finds or starts the keeper, joins its namespaces, and asks it for ports.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{PidfdFlags, pidfd_open};
+use rustix::thread::{ThreadNameSpaceType as Kind, move_into_thread_name_spaces};
+
+use crate::keeper::KEEPER_COMMAND;
+use crate::protocol::{FOLDER, Port, RESOLV_CONF, Request, socket_path};
+use crate::{ids, mapping, outside};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The folder of the keeper whose namespaces this process is in.
+static ENTERED: OnceLock<File> = OnceLock::new();
+
+/// Dropping it leaves the keeper running.
+pub struct Entry {
+    /// No keeper was running, and so no container is.
+    pub is_first: bool,
+}
+
+impl Entry {
+    /// Ends the keeper, and with it the node's ports and its way out.
+    pub fn close(self) -> Result<()> {
+        ask(&Request::End).context("cannot end the keeper of the node's namespaces")
+    }
+}
+
+pub fn has_entered() -> bool {
+    ENTERED.get().is_some()
+}
+
+pub fn was_used_in(data_dir: &Path) -> bool {
+    data_dir.join(FOLDER).is_dir()
+}
+
+/// For a process that inherited the namespaces, if it did. Gives the file that names the resolvers within its reach.
+pub fn resume(data_dir: &Path) -> PathBuf {
+    let path = data_dir.join(FOLDER);
+    let Some(folder) = File::open(&path).ok().filter(|_| ids::own().are_confined()) else {
+        return "/etc/resolv.conf".into();
+    };
+    ENTERED.get_or_init(|| folder);
+    path.join(RESOLV_CONF)
+}
+
+/// Makes this process, which must have one thread, root of the data folder's namespaces. Its sockets stay where they are.
+pub fn enter(data_dir: &Path) -> Result<Entry> {
+    let path = std::path::absolute(data_dir)?.join(FOLDER);
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| File::open(&path));
+    let folder = made.with_context(|| format!("cannot create {}; choose another --data-dir", path.display()))?;
+    folder.lock()?;
+    let is_first = UnixStream::connect(socket_path(&folder)).is_err();
+    if is_first {
+        // Without a keeper the folder would only mislead a later `down`.
+        start_keeper(&path).inspect_err(|_| _ = fs::remove_dir_all(&path))?;
+    }
+    let keeper = socket_peercred(UnixStream::connect(socket_path(&folder))?)?.pid;
+    let (keeper, working_dir) = (pidfd_open(keeper, PidfdFlags::empty())?, std::env::current_dir());
+    folder.unlock()?;
+
+    let join =
+        |kinds| move_into_thread_name_spaces(keeper.as_fd(), kinds).context("cannot enter the node's namespaces");
+    join(Kind::USER | Kind::MOUNT)?;
+    // Joining leads to `/`, which will do if the old place is out of reach.
+    _ = working_dir.and_then(std::env::set_current_dir);
+    outside::leave_a_thread_behind()?;
+    join(Kind::NETWORK)?;
+    ENTERED.get_or_init(|| folder);
+    Ok(Entry { is_first })
+}
+
+/// The keeper says an empty line after each of its two steps, or why it failed.
+fn start_keeper(folder: &Path) -> Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg0("muster").arg(KEEPER_COMMAND).arg(folder).current_dir("/");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(folder.join("keeper.log"))?);
+    let mut keeper = command.spawn().context("cannot start the keeper of the node's namespaces")?;
+    let (mut input, output) = keeper.stdin.take().zip(keeper.stdout.take()).context("the keeper has no pipes")?;
+    let mut lines = BufReader::new(output).lines();
+    let mut await_step = || match lines.next().context("the keeper of the node's namespaces has died")?? {
+        line if line.is_empty() => Ok(()),
+        reason => bail!(reason),
+    };
+    await_step()?;
+    mapping::write(keeper.id())?;
+    input.write_all(b"\n")?;
+    await_step()
+}
+
+/// Makes a port of the node one of the machine too. For real root it already is.
+pub fn publish(port: Port) -> io::Result<()> {
+    ask(&Request::Open(port)).map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => io::Error::other(format!(
+            "the port is for root only; have root run `sysctl net.ipv4.ip_unprivileged_port_start={}`",
+            port.outer.port()
+        )),
+        _ => error,
+    })
+}
+
+pub fn unpublish(port: Port) {
+    // A keeper that is gone holds no port.
+    _ = ask(&Request::Close(port));
+}
+
+fn ask(request: &Request) -> io::Result<()> {
+    let Some(folder) = ENTERED.get() else { return Ok(()) };
+    let keeper = UnixStream::connect(socket_path(folder))?;
+    keeper.set_read_timeout(Some(PATIENCE))?;
+    serde_json::to_writer(&keeper, request)?;
+    keeper.shutdown(Shutdown::Write)?;
+    match serde_json::from_reader(&keeper)? {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
+}
