@@ -5,15 +5,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use muster_model::State;
-use muster_store::{Backend, DataFolder, Embedded, StoreError};
+use muster_store::{DataFolder, StoreError};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::io::Errno;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::OpenOptions;
 
 use crate::data_dir::DataDir;
-use crate::{replicated, rootless};
+use crate::machine;
 
 /// A named pipe in the data folder, through which `down` asks `up` to end. Unlike a process id, it cannot go stale.
 const STOP_PIPE: &str = "stop";
@@ -48,43 +47,17 @@ async fn read_request(folder: &Path) -> Result<()> {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let path = &arguments.data_dir.path;
-    let is_rootless = muster_rootless::was_used_in(path);
-    let entry = if is_rootless { rootless::enter(path)? } else { None };
-    ensure!(entry.is_some() || !is_rootless, "an ordinary user runs this node; run `muster down` as that user");
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(stop(path))?;
-    entry.map_or(Ok(()), muster_rootless::Entry::close)
+    machine::close_after(path, || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(stop(path))
+    })
 }
 
 async fn stop(path: &Path) -> Result<()> {
     ensure!(path.is_dir(), "there is no data folder at {}; give the --data-dir that `muster up` had", path.display());
-    let folder = end_up(path).await?;
-    let path = folder.path().to_owned();
-    if !muster_agent::has_run_in(&path) {
+    if !machine::stop(end_up(path).await?).await? {
         println!("muster is down. It ran no containers from {}.", path.display());
-        return Ok(());
     }
-    ensure!(rustix::process::geteuid().is_root(), "only root can stop containers; run `muster down` with sudo");
-    // The store holds the folder's lock to the end, so no `up` can start meanwhile.
-    let (is_alone, mut store) = (Embedded::exists_in(&path), Embedded::new(folder));
-    let state = match is_alone {
-        true => store.load().inspect_err(|error| eprintln!("Warning: {error}. The pods get no time to stop.")).ok(),
-        false => muster_remote::saved_view(&path),
-    };
-    let stopped = stop_node(&path, state).await?;
-    let command = if is_alone || replicated::is_used_in(&path) { "up" } else { "join" };
-    let pods = if stopped == 1 { "1 pod was".into() } else { format!("{stopped} pods were") };
-    println!(
-        "muster is down: {pods} stopped. The data stays in {}, and `muster {command}` brings the workloads back.",
-        path.display()
-    );
     Ok(())
-}
-
-/// Returns how many pods were stopped gracefully.
-pub async fn stop_node(path: &Path, state: Option<State>) -> Result<usize> {
-    let stopped = muster_agent::down(path, state).await?;
-    muster_remote::forget_view(path);
-    Ok(stopped)
 }
 
 async fn end_up(path: &Path) -> Result<DataFolder> {

@@ -23,6 +23,10 @@ pub struct EtcdFlags {
 }
 
 impl EtcdFlags {
+    pub fn is_given(&self) -> bool {
+        !self.urls.is_empty()
+    }
+
     /// `None` without `--etcd`. Must be called within a runtime.
     pub fn client(&self) -> Result<Option<Etcd>> {
         if self.urls.is_empty() {

@@ -8,18 +8,15 @@ mod data_dir;
 mod delivery;
 mod down;
 mod etcd;
-mod hello;
-mod image;
-mod join;
 mod logging;
+#[cfg_attr(not(feature = "node"), path = "machine/absent.rs")]
+mod machine;
 mod manifests;
-mod node;
+mod nodes;
 mod prometheus;
 mod rehearse;
 mod replicated;
-mod rootless;
 mod service;
-mod supervise;
 mod token;
 mod up;
 
@@ -47,24 +44,28 @@ enum Command {
     Up(Box<up::Arguments>),
     /// Stop the pods gracefully and undo what `up` or `join` did to this machine; the data stays
     Down(down::Arguments),
-    /// Run this machine as a node of another machine's cluster, in the foreground
-    Join(join::Arguments),
+    #[command(flatten)]
+    Machine(machine::Command),
     /// Print the command with which another machine joins this cluster
     Token(token::Arguments),
     /// Follow a rollout live: each revision's pods, traffic and errors
     Watch(delivery::watch::Arguments),
     /// Say what holds a workload up, and how to mend it
+    #[command(after_help = "Examples:
+  muster why deployment/web -n shop")]
     Why(delivery::Subject),
     /// End the pause that a canary or blue/green release is in
+    #[command(after_help = "Examples:
+  muster promote deployment/web")]
     Promote(delivery::steer::Promotion),
     /// Return all traffic of a canary or blue/green release to the stable revision
+    #[command(after_help = "Examples:
+  muster abort deployment/web")]
     Abort(delivery::Subject),
     /// See what a change will do before it is applied, for muster or Kubernetes
     Rehearse(Box<rehearse::Arguments>),
     /// Work out how many replicas a load needs
     Size(rehearse::SizeArguments),
-    /// Import and list this machine's container images
-    Image(image::Arguments),
     /// Write a consistent copy of the cluster's state and keys to a file, while it runs or not
     Backup(backup::Arguments),
     /// Fill an empty data folder or etcd from a backup
@@ -74,19 +75,13 @@ enum Command {
   source <(muster completions bash)
   muster completions fish >~/.config/fish/completions/muster.fish")]
     Completions { shell: clap_complete::Shell },
-    #[command(name = muster_rootless::KEEPER_COMMAND, hide = true)]
-    Keep(rootless::KeeperArguments),
-    #[command(name = muster_runtime::SUPERVISOR_COMMAND, hide = true)]
-    Supervise(supervise::Arguments),
-    #[command(name = muster_images::HELLO_COMMAND, hide = true)]
-    Hello(hello::Arguments),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Up(arguments) => up::run(*arguments),
         Command::Down(arguments) => down::run(arguments),
-        Command::Join(arguments) => join::run(arguments),
+        Command::Machine(command) => machine::run(command),
         Command::Token(arguments) => token::run(arguments),
         Command::Watch(arguments) => delivery::watch::run(arguments),
         Command::Why(subject) => delivery::why(subject),
@@ -94,13 +89,9 @@ fn main() -> ExitCode {
         Command::Abort(subject) => delivery::steer::abort(subject),
         Command::Rehearse(arguments) => return rehearse::run(&arguments),
         Command::Size(arguments) => rehearse::size(arguments),
-        Command::Image(arguments) => image::run(arguments),
         Command::Backup(arguments) => backup::backup(arguments),
         Command::Restore(arguments) => backup::restore(arguments),
         Command::Completions { shell } => complete(shell),
-        Command::Keep(arguments) => rootless::keep(arguments),
-        Command::Supervise(arguments) => supervise::run(arguments),
-        Command::Hello(arguments) => hello::run(arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -22,7 +22,11 @@ const USUAL_COLUMNS: usize = 88;
 
 #[derive(Args)]
 #[command(
-    after_help = "Exits with 0 if the change completes; 1 if it is stuck, is refused or misses a --require; 2 on bad input."
+    after_help = "Exits with 0 if the change completes; 1 if it is stuck, is refused or misses a --require; 2 on bad input.
+
+Examples:
+  muster rehearse --from old.yaml -f new.yaml
+  muster rehearse --live -f new.yaml -o markdown"
 )]
 pub struct Arguments {
     /// The manifests to apply: a file, a folder, or - for standard input; may be repeated
@@ -52,6 +56,8 @@ enum Format {
 }
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  muster size --qps 1000 --pod-qps 200 --zones 3")]
 pub struct SizeArguments {
     #[command(flatten)]
     load: Load,

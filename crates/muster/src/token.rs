@@ -46,7 +46,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         server.port()
     );
     if server.ip().is_unspecified() {
-        let address = muster_network::machine_address()?;
+        let address = crate::machine::address()?;
         let address = address.context("this machine has no address; give `muster up` one with --advertise")?;
         server = SocketAddr::from((address, server.port()));
     }

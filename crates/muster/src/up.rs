@@ -1,15 +1,13 @@
 //! `muster up`.
 
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use muster_agent::Settings;
 use muster_etcd::Etcd;
 use muster_placement::usage::Meter;
-use muster_remote::Token;
 use muster_server::Credentials;
 use muster_services::addresses::GATEWAY;
 use muster_store::{DataFolder, Embedded};
@@ -19,9 +17,10 @@ use crate::control_plane::{self, Surroundings};
 use crate::data_dir::DataDir;
 use crate::etcd::EtcdFlags;
 use crate::logging::Logging;
+use crate::machine::NodeFlags;
 use crate::manifests::Manifest;
-use crate::node::{NodeFlags, Nodes};
-use crate::{api, apply, down, join, manifests, replicated, rootless, service};
+use crate::nodes::Nodes;
+use crate::{api, apply, down, machine, manifests, replicated, service};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -63,18 +62,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let manifests = if service::has_restarted() { Vec::new() } else { manifests::read(&arguments.apply)? };
     let listener = listen(arguments.listen)?;
     if !arguments.no_node {
-        rootless::enter(&arguments.data_dir.path)?;
-        muster_runtime::preflight()?;
+        machine::prepare(&arguments.data_dir.path, arguments.etcd.is_given())?;
     }
     tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(serve(arguments, listener, manifests))
 }
 
 async fn serve(arguments: Arguments, listener: TcpListener, manifests: Vec<Manifest>) -> Result<()> {
     let etcd = arguments.etcd.client()?;
-    ensure!(
-        etcd.is_none() || !muster_rootless::has_entered(),
-        "a node among several needs root: use sudo, or pass --no-node"
-    );
     replicated::check_folder(&arguments.data_dir.path, etcd.is_some())?;
     match etcd {
         Some(etcd) => serve_with_others(arguments, listener, manifests, etcd).await,
@@ -94,17 +88,19 @@ async fn serve_alone(arguments: Arguments, listener: TcpListener, manifests: Vec
 
     let agent = match arguments.no_node {
         true => None,
-        false => Some(nodes.start_local(node_settings(&arguments, &data_path), &cluster, &credentials).await?),
+        false => Some(
+            machine::start(&arguments.node, &data_path, surroundings.advertised.ip(), &cluster, &surroundings).await?,
+        ),
     };
     let server = api::server(&data_path, &cluster, &surroundings);
     let covers_pods = arguments.listen.ip().is_unspecified() || arguments.listen.ip() == GATEWAY;
-    if agent.is_some() && (!covers_pods || muster_rootless::has_entered()) {
+    if agent.is_some() && (!covers_pods || machine::has_own_network()) {
         let for_pods = listen((GATEWAY, address.port()).into()).context("pods cannot reach the API server")?;
         api::serve(&server, for_pods)?;
     }
     api::serve(&server, listener)?;
     announce(&data_path, &credentials, address)?;
-    apply::apply(&cluster, &manifests, agent.as_ref().map(|agent| agent.address())).await?;
+    apply::apply(&cluster, &manifests, agent.as_ref().map(|(_, address)| *address)).await?;
     drop(manifests);
 
     until_ended(&data_path, agent.is_some().then_some("up")).await?;
@@ -126,9 +122,6 @@ async fn serve_with_others(
     );
     // An etcd that does not answer is found out before the data folder is made.
     etcd.credentials().await?;
-    if !arguments.no_node {
-        muster_network::check(&arguments.data_dir.path)?;
-    }
     let folder = DataFolder::lock(&arguments.data_dir.path)?;
     let credentials = Arc::new(replicated::credentials(&etcd, folder.path()).await?);
     let surroundings = surroundings(&arguments, &credentials, &Arc::default(), address);
@@ -143,13 +136,8 @@ async fn serve_with_others(
 
     let (stop, stopped) = tokio::sync::watch::channel(false);
     let mut running = std::pin::pin!(server.run(manifests, stopped));
-    // The node is a joined one of whichever server is active.
-    let node = async {
-        let token = Token::for_server(&credentials);
-        let identity = join::identity_of_server(folder.path(), &arguments.node, &token, address)?;
-        let relays = !arguments.listen.ip().is_unspecified();
-        join::serve(node_settings(&arguments, folder.path()), identity, Some(token), relays).await
-    };
+    let relays = !arguments.listen.ip().is_unspecified();
+    let node = machine::serve_joined(&arguments.node, folder.path(), own.ip(), address, &credentials, relays);
     let ended = tokio::select! {
         failed = &mut running => return failed,
         Err(error) = node, if !arguments.no_node => Err(error),
@@ -157,14 +145,6 @@ async fn serve_with_others(
     };
     stop.send_replace(true);
     running.await.and(ended)
-}
-
-fn node_settings(arguments: &Arguments, folder: &Path) -> Settings {
-    let address = match arguments.advertise.unwrap_or(arguments.listen).ip() {
-        IpAddr::V4(address) => Some(address),
-        IpAddr::V6(_) => None,
-    };
-    arguments.node.settings(folder, address)
 }
 
 fn surroundings(

@@ -15,7 +15,10 @@ use super::{Subject, block_on, context_scopes, list_if_allowed, own_scopes};
 const GATHER: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 0 when the rollout is complete, and with 1 if it fails or is aborted.")]
+#[command(after_help = "Exits with 0 when the rollout is complete, and with 1 if it fails or is aborted.
+
+Examples:
+  kubectl set image deployment/web app=web:v2 && muster watch deployment/web")]
 pub struct Arguments {
     #[command(flatten)]
     subject: Subject,

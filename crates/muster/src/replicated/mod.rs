@@ -10,7 +10,6 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use muster_etcd::{Error, Etcd, Role};
-use muster_remote::Identity;
 use muster_server::Credentials;
 use muster_store::Embedded;
 use tokio::sync::watch;
@@ -42,7 +41,7 @@ pub fn is_used_in(folder: &Path) -> bool {
 pub fn check_folder(folder: &Path, with_etcd: bool) -> Result<()> {
     let name = folder.display();
     ensure!(
-        is_used_in(folder) || Identity::read(folder)?.is_none(),
+        is_used_in(folder) || !crate::machine::has_joined(folder)?,
         "{name} belongs to a joined node; start that with `muster join`, or choose another --data-dir"
     );
     ensure!(

@@ -23,7 +23,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-pub use self::roster::{Roster, SILENT_NODE_WAIT};
+pub use self::roster::{LocalNode, Roster, SILENT_NODE_WAIT};
 use crate::token::{Bearer, Token, fingerprint};
 use crate::wire::{Application, Greeting, Invitation, answer, hear, unauthorized};
 

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
-use muster_agent::Agent;
 use muster_cluster::Cluster;
-use muster_model::{ApiError, Condition, Object, Ref, Resource, State, Text, Time};
+use muster_model::{ApiError, Condition, Object, Ref, Resource, Revision, State, Text, Time};
 use muster_placement::usage::{Reading, UsageSource};
 use muster_server::Link;
 use muster_streams::{Duplex, LogOptions, Opened, PodStreams, Process, Reader, Stdio};
@@ -29,10 +29,18 @@ const MOST_ORDERS: usize = 256;
 const MOST_REASONS: usize = 512;
 const LONGEST_REASON: usize = 128;
 
+/// What the server asks of the node in its own process.
+pub trait LocalNode: Send + Sync {
+    fn name(&self) -> &Text;
+    fn settle(&self, revision: Revision) -> BoxFuture<'_, bool>;
+    fn streams(&self) -> Arc<dyn PodStreams>;
+    fn usage(&self) -> Arc<dyn UsageSource>;
+}
+
 /// It outlives a server's terms, since the controllers of each term ask it for usage.
 #[derive(Default)]
 pub struct Roster {
-    local: OnceLock<Weak<Agent>>,
+    local: OnceLock<Weak<dyn LocalNode>>,
     members: Mutex<BTreeMap<Text, Arc<Member>>>,
     /// Raised for each pod that leaves. A node confirms a number, and with it all lower ones.
     fence: watch::Sender<u64>,
@@ -72,11 +80,11 @@ impl Member {
 
 impl Roster {
     /// The node that runs in this process, straight on the store.
-    pub fn set_local(&self, agent: &Arc<Agent>) {
-        self.local.get_or_init(|| Arc::downgrade(agent));
+    pub fn set_local(&self, node: &Arc<impl LocalNode + 'static>) {
+        self.local.get_or_init(|| Arc::downgrade(node) as _);
     }
 
-    fn local(&self) -> Option<Arc<Agent>> {
+    fn local(&self) -> Option<Arc<dyn LocalNode>> {
         self.local.get()?.upgrade()
     }
 

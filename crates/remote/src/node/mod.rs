@@ -3,6 +3,7 @@
 mod duties;
 mod identity;
 mod link;
+mod local;
 pub(crate) mod view;
 
 use std::collections::BTreeMap;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use muster_images::{Image, Images};
 
+use super::rootless;
 use crate::data_dir::DataDir;
-use crate::rootless;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -13,10 +13,11 @@ use muster_services::addresses::{GATEWAY, POD_RANGE, SERVICE_RANGE};
 use muster_store::{DataFolder, Embedded};
 use tokio::task::JoinSet;
 
+use super::node::{self, NodeFlags};
+use super::stop::stop_node;
 use crate::data_dir::DataDir;
 use crate::logging::Logging;
-use crate::node::NodeFlags;
-use crate::{down, replicated, up};
+use crate::{replicated, up};
 
 #[derive(clap::Args)]
 #[command(after_help = "`muster token`, on a server, prints the whole command. Later starts need no URL and no token.
@@ -61,7 +62,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     match ended {
         // The cluster gives these pods to other nodes, so they must not run on here.
         Err(revoked) if revoked.is::<Revoked>() => {
-            runtime()?.block_on(down::stop_node(path, muster_remote::saved_view(path)))?;
+            runtime()?.block_on(stop_node(path, muster_remote::saved_view(path)))?;
             Identity::remove(path)?;
             bail!("{revoked}, so its pods have been stopped; to join again, get a new command from `muster token`")
         }
@@ -139,7 +140,7 @@ pub async fn serve(
         remote.ready().await;
         let agent = Agent::start(settings, remote.clone()).await?;
         let mut watching = JoinSet::new();
-        watching.spawn(crate::node::follow_machine(agent.address()));
+        watching.spawn(node::follow_machine(agent.address()));
         if is_guest {
             println!("This machine is the node {}, at {}.", agent.name(), agent.address());
         }

@@ -1,7 +1,9 @@
 //! Connects this machine's node to the cluster in the same process.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -9,12 +11,12 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use muster_agent::{Agent, Changes, ControlPlane, Settings, TokenRequest};
 use muster_cluster::Cluster;
-use muster_model::{ApiError, Event, Labels, Object, Ref, Resource, State, Text, Time, Write};
-use muster_node::simulated::Fleet;
-use muster_placement::usage::{Reading, UsageSource};
+use muster_model::{ApiError, Event, Labels, Ref, Resource, State, Text, Write};
 use muster_remote::Roster;
 use muster_runtime::Mirror;
 use muster_server::{Credentials, TokenSpec};
+
+use crate::control_plane::Surroundings;
 
 /// The flags that describe this machine's node.
 #[derive(clap::Args)]
@@ -66,7 +68,7 @@ pub async fn follow_machine(address: Ipv4Addr) {
     match muster_network::watch_machine(address).await {
         Ok(new) => {
             tracing::info!("this machine's address is now {new}, so muster starts over; the containers keep running");
-            tracing::error!("the node still has the address {address}; restart muster: {}", crate::service::restart());
+            tracing::error!("the node still has the address {address}; restart muster: {}", restart());
         }
         Err(error) => tracing::warn!("{error}"),
     }
@@ -112,35 +114,36 @@ impl ControlPlane for Local {
     }
 }
 
-/// The usage of the simulated nodes and of the real ones.
-#[derive(Default)]
-pub struct Nodes {
-    pub simulated: Fleet,
-    pub real: Arc<Roster>,
+/// Gives the node, which runs until it is dropped, and its address.
+pub async fn start(
+    flags: &NodeFlags,
+    folder: &Path,
+    advertised: IpAddr,
+    cluster: &Cluster,
+    surroundings: &Surroundings,
+) -> Result<(impl Send + use<>, Ipv4Addr)> {
+    let Surroundings { roster, credentials, .. } = surroundings;
+    let local = Local { roster: roster.clone(), cluster: cluster.clone(), credentials: credentials.clone() };
+    let agent = Arc::new(Agent::start(flags.settings(folder, version_4(advertised)), Arc::new(local)).await?);
+    roster.set_local(&agent);
+    let address = agent.address();
+    tokio::spawn(follow_machine(address));
+    Ok((agent, address))
 }
 
-impl Nodes {
-    pub async fn start_local(
-        &self,
-        settings: Settings,
-        cluster: &Cluster,
-        credentials: &Arc<Credentials>,
-    ) -> Result<Arc<Agent>> {
-        let local = Local { roster: self.real.clone(), cluster: cluster.clone(), credentials: credentials.clone() };
-        let agent = Arc::new(Agent::start(settings, Arc::new(local)).await?);
-        self.real.set_local(&agent);
-        tokio::spawn(follow_machine(agent.address()));
-        Ok(agent)
+pub fn version_4(address: IpAddr) -> Option<Ipv4Addr> {
+    match address {
+        IpAddr::V4(address) => Some(address),
+        IpAddr::V6(_) => None,
     }
 }
 
-impl UsageSource for Nodes {
-    fn containers(&self, pod: &Object, now: Time) -> Vec<(Text, Reading)> {
-        let real = self.real.containers(pod, now).into_iter();
-        real.chain(self.simulated.containers(pod, now)).collect()
-    }
-
-    fn node(&self, name: &str, now: Time) -> Option<Reading> {
-        self.real.node(name, now)
-    }
+/// Replaces this process by a new run of the same command, and returns only if that fails.
+fn restart() -> std::io::Error {
+    let mut arguments = std::env::args_os();
+    Command::new("/proc/self/exe")
+        .arg0(arguments.next().unwrap_or_default())
+        .args(arguments)
+        .env(crate::service::RESTARTED, "1")
+        .exec()
 }
