@@ -268,12 +268,12 @@ def test_a_shortage_of_memory_evicts_best_effort_first(up, tmp_path):
     assert conditions() == {"Ready", "MemoryPressure"} and is_ready(k.get("pod", "guaranteed"))
 
 
-def test_without_root_a_node_is_refused_in_one_line_and_simulated_ones_run():
+def test_without_root_or_slirp4netns_a_node_is_refused_in_one_line_and_simulated_ones_run():
     with tempfile.TemporaryDirectory() as home:
         os.chmod(home, 0o777)
         program, data = shutil.copy(os.environ["MUSTER"], home), Path(home, "data")
         command = [program, "up", "--data-dir", str(data)]
-        done = subprocess.run(command, user=65534, capture_output=True, text=True, timeout=30, check=False)
+        done = subprocess.run(command, user=65534, env={"PATH": home}, capture_output=True, text=True, timeout=30, check=False)
         assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "--no-node" in done.stderr
         assert not data.exists()
 

@@ -59,14 +59,19 @@ pub fn resume(data_dir: &Path) -> PathBuf {
 
 /// Makes this process, which must have one thread, root of the data folder's namespaces. Its sockets stay where they are.
 pub fn enter(data_dir: &Path) -> Result<Entry> {
-    let path = std::path::absolute(data_dir)?.join(FOLDER);
+    let (path, was_there) = (std::path::absolute(data_dir)?.join(FOLDER), data_dir.exists());
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| File::open(&path));
     let folder = made.with_context(|| format!("cannot create {}; choose another --data-dir", path.display()))?;
     folder.lock()?;
     let is_first = UnixStream::connect(socket_path(&folder)).is_err();
     if is_first {
-        // Without a keeper the folder would only mislead a later `down`.
-        start_keeper(&path).inspect_err(|_| _ = fs::remove_dir_all(&path))?;
+        // A refusal leaves nothing behind.
+        start_keeper(&path).inspect_err(|_| {
+            _ = fs::remove_dir_all(&path);
+            if !was_there {
+                _ = fs::remove_dir(data_dir);
+            }
+        })?;
     }
     let keeper = socket_peercred(UnixStream::connect(socket_path(&folder))?)?.pid;
     let (keeper, working_dir) = (pidfd_open(keeper, PidfdFlags::empty())?, std::env::current_dir());

@@ -81,8 +81,12 @@ fn delegated_cgroup() -> Option<PathBuf> {
 /// Returns once the node's network has its link and default route. The helper ends when its standard input does.
 async fn start_uplink() -> Result<Child> {
     let usable = File::options().read(true).write(true).open(TUNNELS);
-    usable
-        .with_context(|| format!("have root run `modprobe tun; chmod 666 {TUNNELS}`, or use sudo: cannot open it"))?;
+    usable.map_err(|cause| {
+        anyhow!(
+            "cannot open {TUNNELS}: {cause}; have root run `modprobe tun; chmod 666 {TUNNELS}`, \
+             use sudo, or pass --no-node"
+        )
+    })?;
     let (mut ready, signal) = io::pipe()?;
     fcntl_setfd(&signal, FdFlags::empty())?;
     let mut command = Command::new("slirp4netns");
