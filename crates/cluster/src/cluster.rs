@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use muster_kinds::Catalog;
 use muster_model::{ApiError, Controller, Event, Resource, Revision, State, Text, Time, Write};
 use muster_registry::{Answer, Call, Outcome, Registry, Request};
-use muster_store::{Backend, Expired, Journal, Store, StoreError, Tenure, Watch};
+use muster_store::{Backend, Expired, Hooks, Journal, Store, StoreError, Tenure, Watch};
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, oneshot};
 
@@ -27,6 +27,8 @@ pub struct Parts {
     pub controllers: Box<dyn Fn() -> Vec<Box<dyn Controller>> + Send>,
     /// Without it, every webhook call fails.
     pub webhooks: Option<Arc<dyn Webhooks>>,
+    /// Called in the first pause after much has been written or forgotten.
+    pub on_quiet: fn(),
 }
 
 #[derive(Clone)]
@@ -55,7 +57,8 @@ impl Cluster {
     pub fn start(backend: impl Backend, parts: Parts) -> Result<(Self, Running), StoreError> {
         let (jobs, queue) = mpsc::channel();
         let (alarm, tenure) = (jobs.clone(), backend.tenure());
-        let (journal, store) = Journal::open(backend, move || _ = alarm.send(Job::Wake))?;
+        let on_reload = Box::new(move || _ = alarm.send(Job::Wake));
+        let (journal, store) = Journal::open(backend, Hooks { on_reload, on_quiet: parts.on_quiet })?;
         let writer = Writer::new(journal, store.state(), parts, jobs.clone());
         let shared = Shared {
             store,

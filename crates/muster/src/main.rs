@@ -12,6 +12,7 @@ mod logging;
 #[cfg_attr(not(feature = "node"), path = "machine/absent.rs")]
 mod machine;
 mod manifests;
+mod memory;
 mod nodes;
 mod prometheus;
 mod rehearse;

@@ -72,6 +72,8 @@ impl Embedded {
     fn write(&mut self, changes: &[Change], counter: Option<Revision>) -> Result<(), StoreError> {
         let mut open = self.open.take().ok_or_else(|| failed(&self.path, "write", "it is not open"))?;
         write(&mut open.connection, changes, counter).map_err(|cause| failed(&self.path, "write", cause))?;
+        // SQLite's own sync at each commit would be an fsync, which also writes the file's times.
+        open.log.sync_data().map_err(|cause| failed(&self.path, "sync", cause))?;
         self.open = Some(open);
         Ok(())
     }
@@ -131,10 +133,13 @@ fn failed(path: &Path, action: &'static str, cause: impl Display) -> StoreError 
 
 fn prepare(connection: &Connection, path: &Path, format: i64) -> Result<File, Failure> {
     connection.execute_batch(&format!(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {RESERVE};"
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = {RESERVE};"
     ))?;
     if format == 0 {
         connection.execute_batch(&format!("BEGIN; {TABLES} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
+    } else {
+        // The log may end in a commit that was written and never synced. Copying it makes all that is read durable.
+        connection.execute_batch("PRAGMA wal_checkpoint(RESTART);")?;
     }
     Ok(OpenOptions::new().write(true).open(path.with_file_name(format!("{FILE}-wal")))?)
 }

@@ -26,15 +26,18 @@ impl History {
         Self { changes: VecDeque::new(), bytes: 0, start, forgotten: HashMap::new() }
     }
 
-    pub fn extend(&mut self, changes: &[Change], now: Instant) {
+    /// Returns the weight of what it forgot.
+    pub fn extend(&mut self, changes: &[Change], now: Instant) -> usize {
         self.bytes += changes.iter().map(weight).sum::<usize>();
         self.changes.extend(changes.iter().map(|change| (now, change.clone())));
+        let held = self.bytes;
         while let Some((_, oldest)) =
             self.changes.pop_front_if(|(at, _)| self.bytes > MAX_BYTES || *at + MAX_AGE <= now)
         {
             self.bytes -= weight(&oldest);
             self.forgotten.insert(oldest.resource().clone(), oldest.revision());
         }
+        held - self.bytes
     }
 
     /// When everything now held will have expired.

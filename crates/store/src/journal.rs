@@ -16,6 +16,18 @@ const MAX_GROUP_BYTES: usize = 8 << 20;
 /// How often to try a disk that cannot be read, or to look for space on one that is full.
 const RETRY: Duration = Duration::from_secs(1);
 
+/// After this much has come or gone, the next pause of `QUIET` is the time to give memory back.
+const CHURN_BYTES: usize = 1 << 20;
+const QUIET: Duration = Duration::from_secs(2);
+
+/// What the committing thread calls.
+pub struct Hooks {
+    /// [`Journal::take_reloaded`] has something for the writer.
+    pub on_reload: Box<dyn Fn() + Send>,
+    /// Much memory may have been freed, and nothing is going on.
+    pub on_quiet: fn(),
+}
+
 /// Hears whether everything appended up to its own append became durable.
 pub type Waiter = Box<dyn FnOnce(Result<(), StoreError>) + Send>;
 
@@ -56,8 +68,8 @@ impl Group {
 }
 
 impl Journal {
-    /// Loads the state. `on_reload` is called when [`Self::take_reloaded`] has something for the writer.
-    pub fn open(mut backend: impl Backend, on_reload: impl Fn() + Send + 'static) -> Result<(Self, Store), StoreError> {
+    /// Loads the state.
+    pub fn open(mut backend: impl Backend, hooks: Hooks) -> Result<(Self, Store), StoreError> {
         let store = Store::new(backend.load()?);
         let shared = Arc::new(Shared {
             queue: Mutex::default(),
@@ -65,8 +77,8 @@ impl Journal {
             taken: Condvar::new(),
             has_reserve: backend.keep_reserve().into(),
         });
-        let mut committer = Committer { backend, shared: shared.clone(), store: store.clone() };
-        let committer = thread::Builder::new().name("commit".into()).spawn(move || committer.run(on_reload));
+        let mut committer = Committer { backend, shared: shared.clone(), store: store.clone(), churn: CHURN_BYTES };
+        let committer = thread::Builder::new().name("commit".into()).spawn(move || committer.run(&hooks));
         Ok((Self { shared, committer: Some(committer.expect("a thread can be started")) }, store))
     }
 
@@ -118,14 +130,20 @@ struct Committer<B> {
     backend: B,
     shared: Arc<Shared>,
     store: Store,
+    churn: usize,
 }
 
 impl<B: Backend> Committer<B> {
-    fn run(&mut self, on_reload: impl Fn()) {
+    fn run(&mut self, hooks: &Hooks) {
         while let Some(group) = self.next_group() {
+            self.churn += group.bytes + self.store.expire_history();
+            if group.is_empty() && self.churn >= CHURN_BYTES {
+                self.churn = 0;
+                (hooks.on_quiet)();
+            }
             if let Err(failure) = self.commit(group) {
                 self.recover(failure);
-                on_reload();
+                (hooks.on_reload)();
             }
             let has_reserve = self.backend.keep_reserve();
             if self.shared.has_reserve.swap(has_reserve, Ordering::Relaxed) && !has_reserve {
@@ -136,9 +154,11 @@ impl<B: Backend> Committer<B> {
 
     /// Waits for work. An empty group means that it is time for upkeep; `None`, that the journal has closed.
     fn next_group(&self) -> Option<Group> {
-        let stale_at = self.store.expire_history();
-        let upkeep =
-            if self.shared.has_reserve.load(Ordering::Relaxed) { stale_at } else { Some(Instant::now() + RETRY) };
+        let upkeep = match self.shared.has_reserve.load(Ordering::Relaxed) {
+            false => Some(Instant::now() + RETRY),
+            true if self.churn >= CHURN_BYTES => Some(Instant::now() + QUIET),
+            true => self.store.history_stale_at(),
+        };
         let mut queue = self.shared.queue.lock();
         let idle = |queue: &mut Queue| queue.group.is_empty() && !queue.closing;
         match upkeep {

@@ -17,7 +17,7 @@ pub use backend::{Backend, StoreError};
 pub use backup::Backup;
 pub use embedded::Embedded;
 pub use folder::DataFolder;
-pub use journal::{Journal, Waiter};
+pub use journal::{Hooks, Journal, Waiter};
 pub use store::Store;
 pub use tenure::Tenure;
 pub use watch::{Batch, Expired, Watch};

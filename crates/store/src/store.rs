@@ -73,11 +73,13 @@ impl Store {
         published.state = state;
     }
 
-    /// Forgets old history, and tells when to do so again.
-    pub(crate) fn expire_history(&self) -> Option<Instant> {
-        let mut published = self.0.lock();
-        published.history.extend(&[], Instant::now());
-        published.history.stale_at()
+    /// Forgets old history, and tells roughly how many bytes that freed.
+    pub(crate) fn expire_history(&self) -> usize {
+        self.0.lock().history.extend(&[], Instant::now())
+    }
+
+    pub(crate) fn history_stale_at(&self) -> Option<Instant> {
+        self.0.lock().history.stale_at()
     }
 
     pub(crate) fn forget(&self, inbox: &Inbox) {

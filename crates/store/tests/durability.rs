@@ -2,7 +2,7 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use muster_model::{Change, ChangeKind, Ledger, Ref, Resource, State};
-use muster_store::{Backend, DataFolder, Embedded, Expired, Journal, Store, StoreError};
+use muster_store::{Backend, DataFolder, Embedded, Expired, Hooks, Journal, Store, StoreError};
 use serde_json::json;
 
 /// The embedded back end, with each sync announced and then held until the test lets it pass or fail.
@@ -44,7 +44,9 @@ struct Writer {
 impl Writer {
     fn open(backend: impl Backend) -> Self {
         let (reloaded, reloads) = channel();
-        let (journal, store) = Journal::open(backend, move || reloaded.send(()).unwrap()).unwrap();
+        let (journal, store) =
+            Journal::open(backend, Hooks { on_reload: Box::new(move || reloaded.send(()).unwrap()), on_quiet: || () })
+                .unwrap();
         Self { ledger: Ledger::new(store.state()), journal, store, reloads }
     }
 
