@@ -21,7 +21,7 @@ mod wire;
 
 pub use client::{Events, Output, Runtime, Session, Settings, Terminal};
 pub use error::{Error, ErrorKind, Result};
-pub use kernel::{raise_file_limit, signal_number};
+pub use kernel::{bring_loopback_up, raise_file_limit, signal_number};
 pub use muster_images::{Credentials, Image, ImageConfig, ImageError, Images, Mirror, repository_of};
 pub use preflight::preflight;
 pub use shortfalls::shortfalls;
