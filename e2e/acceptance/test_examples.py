@@ -13,7 +13,8 @@ pytestmark = muster_only
 def test_the_workloads_of_an_example_become_available(k, example):
     applied = k.attempt("apply", "-f", str(EXAMPLES / example))
     assert (applied.returncode, applied.stderr) == (0, "")
-    assert (deployments := k("get", "deployments", "-o", "name").split())
+    deployments = k("get", "deployments", "-o", "name").split()
+    assert deployments
     for deployment in deployments:
         k.rolled_out(deployment)
     k("delete", "-f", str(EXAMPLES / example))

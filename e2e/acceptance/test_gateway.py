@@ -28,7 +28,7 @@ def route(*rules, **spec):
 
 
 def curl(*arguments):
-    return subprocess.run(["curl", "-sm5", *arguments], capture_output=True, text=True).stdout.strip()
+    return subprocess.run(["curl", "-sm5", *arguments], capture_output=True, text=True, check=False).stdout.strip()
 
 
 def reasons(holder):

@@ -43,7 +43,7 @@ class Outside:
         self.prefix = ["nsenter", f"--net=/proc/{pid}/ns/net"]
 
     def get(self, url):
-        return subprocess.run([*self.prefix, "curl", "-sm2", url], capture_output=True, text=True).stdout.strip()
+        return subprocess.run([*self.prefix, "curl", "-sm2", url], capture_output=True, text=True, check=False).stdout.strip()
 
 
 @pytest.fixture

@@ -68,7 +68,7 @@ class Machine:
         setup = f"hostname {self.name}; mount -t tmpfs none /run; mount --make-rshared /; echo up; sleep infinity & wait"
         self.init = subprocess.Popen(["unshare", *SPACES, "--fork", "--mount-proc", "bash", "-ec", setup], stdout=subprocess.PIPE,
                                      stderr=subprocess.DEVNULL)
-        assert self.init.stdout.readline() == b"up\n"
+        assert self.init.stdout and self.init.stdout.readline() == b"up\n"
         init = child_of(self.init)
         self.prefix = ["nsenter", f"--target={init}", *SPACES]
         ip(f"link add to-{self.name} master {BRIDGE} up type veth peer name eth0 address {self.mac()} netns {init}")

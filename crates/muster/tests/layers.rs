@@ -5,12 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
-const IMPURE: [&str; 8] = ["tokio", "std::fs", "std::io::std", "TcpStream", "std::thread", "Instant::now", "SystemTime::now", "Rng::new("];
+const IMPURE: [&str; 8] =
+    ["tokio", "std::fs", "std::io::std", "TcpStream", "std::thread", "Instant::now", "SystemTime::now", "Rng::new("];
 
 /// Each crate of the table, and whether it is marked pure.
 fn documented() -> BTreeMap<String, bool> {
     let page = fs::read_to_string(format!("{ROOT}/docs/architecture.md")).unwrap();
-    let table = page.lines().skip_while(|line| !line.starts_with("| crate")).skip(2).take_while(|line| line.starts_with('|'));
+    let table =
+        page.lines().skip_while(|line| !line.starts_with("| crate")).skip(2).take_while(|line| line.starts_with('|'));
     table.map(|row| (row.split('`').nth(1).unwrap().to_owned(), row.ends_with("| yes |"))).collect()
 }
 
@@ -25,7 +27,8 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
 #[test]
 fn the_table_has_every_crate_and_a_pure_one_stays_pure() {
     let crates = documented();
-    let mut found: Vec<_> = entries(&Path::new(ROOT).join("crates")).map(|path| path.file_name().unwrap().display().to_string()).collect();
+    let mut found: Vec<_> =
+        entries(&Path::new(ROOT).join("crates")).map(|path| path.file_name().unwrap().display().to_string()).collect();
     found.sort();
     assert_eq!(found, crates.keys().cloned().collect::<Vec<_>>());
 
@@ -35,10 +38,14 @@ fn the_table_has_every_crate_and_a_pure_one_stays_pure() {
         for own in dependencies.filter_map(|line| line.strip_prefix("muster-")?.split(['.', ' ']).next()) {
             assert!(crates[own], "{name} depends on {own}, which is not pure");
         }
-        let library = sources(format!("{ROOT}/crates/{name}/src").into()).into_iter().filter(|file| !file.ends_with("main.rs"));
+        let library =
+            sources(format!("{ROOT}/crates/{name}/src").into()).into_iter().filter(|file| !file.ends_with("main.rs"));
         for file in library.filter(|file| file.extension().is_some_and(|end| end == "rs")) {
             let code = fs::read_to_string(&file).unwrap();
-            let code = code.lines().take_while(|line| *line != "mod tests {").filter(|line| !line.trim_start().starts_with("//"));
+            let code = code
+                .lines()
+                .take_while(|line| *line != "mod tests {")
+                .filter(|line| !line.trim_start().starts_with("//"));
             let used = code.flat_map(|line| IMPURE.iter().filter(move |word| line.contains(**word))).next();
             assert_eq!(used, None, "{}", file.display());
         }

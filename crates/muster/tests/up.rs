@@ -25,7 +25,8 @@ impl Machine {
     #[allow(unsafe_code)]
     fn new() -> Self {
         // SAFETY: the descriptor table stays shared.
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET | UnshareFlags::NEWNS) }.expect("these tests need root");
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET | UnshareFlags::NEWNS) }
+            .expect("these tests need root");
         mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
         muster_runtime::bring_loopback_up().unwrap();
         Self { folder: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), server: None }
@@ -99,7 +100,9 @@ fn until_it_answers(address: &str) {
 fn the_example_answers_at_the_printed_address_until_muster_is_down() {
     let mut machine = Machine::new();
     let printed = machine.up(&["--apply", HELLO], "answers at");
-    assert!(printed.contains(&format!("export KUBECONFIG={}/kubeconfig", machine.data().canonicalize().unwrap().display())));
+    assert!(
+        printed.contains(&format!("export KUBECONFIG={}/kubeconfig", machine.data().canonicalize().unwrap().display()))
+    );
     let address = printed.rsplit("http://").next().unwrap().trim();
     until_it_answers(address);
 
@@ -148,8 +151,14 @@ fn a_data_folder_of_format_1_opens_whole() {
     assert!(after.revision() > before.revision());
     // Events expire, and a workload whose template hashed differently would have got new pods.
     assert_eq!(after.in_namespace(Resource::Pods, "shop").count(), 5);
-    for object in before.everything().filter(|object| object.namespace() == "shop" && object.key.resource != Resource::Events) {
-        let (old, new) = (object.to_value(), after.get(&object.key).unwrap_or_else(|| panic!("{object:?} is gone")).to_value());
-        assert_eq!((&old["metadata"]["uid"], &old["spec"], &old["data"]), (&new["metadata"]["uid"], &new["spec"], &new["data"]));
+    for object in
+        before.everything().filter(|object| object.namespace() == "shop" && object.key.resource != Resource::Events)
+    {
+        let (old, new) =
+            (object.to_value(), after.get(&object.key).unwrap_or_else(|| panic!("{object:?} is gone")).to_value());
+        assert_eq!(
+            (&old["metadata"]["uid"], &old["spec"], &old["data"]),
+            (&new["metadata"]["uid"], &new["spec"], &new["data"])
+        );
     }
 }
