@@ -5,8 +5,9 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+from conftest import OUTSIDE_IP
 from harness import NODE_IP, eventually, expose, fetch, muster_only, workload
-from test_network import OUTSIDE_IP, client, get, outside, policy, server  # noqa: F401
+from test_network import client, get, policy, server
 from test_pods import service, start, status
 
 pytestmark = muster_only
