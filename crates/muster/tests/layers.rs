@@ -38,8 +38,7 @@ fn the_table_has_every_crate_and_a_pure_one_stays_pure() {
         for own in dependencies.filter_map(|line| line.strip_prefix("muster-")?.split(['.', ' ']).next()) {
             assert!(crates[own], "{name} depends on {own}, which is not pure");
         }
-        let library =
-            sources(format!("{ROOT}/crates/{name}/src").into()).into_iter().filter(|file| !file.ends_with("main.rs"));
+        let library = sources(format!("{ROOT}/crates/{name}/src").into()).into_iter();
         for file in library.filter(|file| file.extension().is_some_and(|end| end == "rs")) {
             let code = fs::read_to_string(&file).unwrap();
             let code = code

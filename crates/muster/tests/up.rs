@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use muster_model::{Resource, State};
+use muster_model::{Ref, Resource, State};
 use muster_store::Embedded;
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::thread::UnshareFlags;
@@ -151,9 +151,9 @@ fn a_data_folder_of_format_1_opens_whole() {
     assert!(after.revision() > before.revision());
     // Events expire, and a workload whose template hashed differently would have got new pods.
     assert_eq!(after.in_namespace(Resource::Pods, "shop").count(), 5);
-    for object in
-        before.everything().filter(|object| object.namespace() == "shop" && object.key.resource != Resource::Events)
-    {
+    // The fixture has no keys, so the cluster has a new CA.
+    let lasts = |object: &&Ref| object.key.resource != Resource::Events && object.name() != "kube-root-ca.crt";
+    for object in before.everything().filter(|object| object.namespace() == "shop").filter(lasts) {
         let (old, new) =
             (object.to_value(), after.get(&object.key).unwrap_or_else(|| panic!("{object:?} is gone")).to_value());
         assert_eq!(
