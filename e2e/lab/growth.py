@@ -75,4 +75,5 @@ def main(pods: int = 3000, rest: int = 10) -> None:
     print(*(f"{name:40}{value:10.2f}" for name, value in figures.items()), sep="\n")
 
 
-main(*map(int, sys.argv[1:]))
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
