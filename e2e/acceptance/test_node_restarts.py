@@ -28,6 +28,8 @@ class Up:
 
     def start(self, *flags):
         command = [os.environ["MUSTER"], "up", "--data-dir", self.folder, "--registry-mirror", "docker.io=http://127.0.0.1:5000"]
+        if (self.folder / "uses-etcd").exists():
+            command += ["--etcd", "http://127.0.0.1:2379"]
         with open(f"{self.folder}.log", "a") as log:
             self.process = subprocess.Popen([*command, *flags], stdout=log, stderr=log)
         eventually(lambda: k("get", "serviceaccount", "default"))
