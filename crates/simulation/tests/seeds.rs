@@ -7,6 +7,12 @@ fn every_seed_keeps_the_invariants_and_converges() {
     }
 }
 
+/// A release is aborted just after its config has stopped being versioned.
+#[test]
+fn a_rollback_to_a_revision_with_pinned_config_does_not_loop() {
+    assert_eq!(run(4389).violation, None);
+}
+
 #[test]
 fn one_seed_gives_one_trace() {
     let traces = || (0..8).map(|seed| run(seed).trace).collect::<Vec<_>>();

@@ -8,6 +8,7 @@ use muster_model::{Object, Plan, Ref, Text, World};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::config;
 use crate::template::{self, HASH_LABEL};
 
 const ROLLBACK: &str = "muster.dev/rollback";
@@ -50,7 +51,12 @@ pub fn mark_good<'a>(revisions: impl IntoIterator<Item = &'a Ref>, good: Option<
 pub fn restore(workload: &Ref, good: &Object, number: i64, cause: &str, plan: &mut Plan) {
     let mut template = template::decode(good);
     remove(&mut template, "/metadata/labels", HASH_LABEL);
+    config::drop_unwanted_pins(workload, &mut template);
     let mut replacement = workload.to_value();
+    // `good` differs only in config that is no longer versioned, so there is nothing to return to.
+    if replacement["spec"]["template"] == template {
+        return;
+    }
     replacement["spec"]["template"] = template;
     match good.meta.annotations.get(CHANGE_CAUSE) {
         Some(change_cause) => template::mark(&mut replacement, "annotations", CHANGE_CAUSE, change_cause),

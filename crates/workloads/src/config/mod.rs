@@ -43,6 +43,18 @@ pub fn config_sources(workload: &Object) -> impl Iterator<Item = Key> {
     workload.view::<Sources>().0.iter().map(|source| workload.key.sibling(source.resource.clone(), source.name.clone()))
 }
 
+/// Takes the pins out of a template that is to become the workload's, if [`settle`] would do so at once.
+pub fn drop_unwanted_pins(workload: &Object, template: &mut Value) {
+    let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) else { return };
+    if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut)
+        && !is_asked_for(workload)
+        && annotations.remove(PINS).is_some()
+        && annotations.is_empty()
+    {
+        metadata.remove("annotations");
+    }
+}
+
 /// Makes the spec of a pod-to-be name the copies that its template pins.
 pub fn use_copies(template: &mut Value) {
     if let Some(pins) = template["metadata"]["annotations"][PINS].as_str().map(Pins::parse) {
