@@ -4,6 +4,7 @@ Usage: run none python3 growth.py PODS [SECONDS_TO_REST]
 """
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -68,7 +69,8 @@ def main(pods: int = 3000, rest: int = 10) -> None:
     figures["restart to first write s"] = time.monotonic() - started
 
     Client(timeout=600).must("DELETE", DEPLOYMENTS)
-    eventually(lambda: not Client().must("GET", "/api/v1/pods?limit=1")["items"], 600)
+    # A paged list would keep its snapshot, and so the pods, in memory.
+    eventually(lambda: not re.search(rb'storage_objects{resource="pods"} [1-9]', Client().raw("GET", "/metrics")[1]), 600)
     time.sleep(rest)
     figures[f"memory {rest} s after deletion MiB"] = memory_mib()
     server.kill()
