@@ -5,7 +5,6 @@
   python3 verdicts.py compare reference.json muster.json
 """
 
-import copy
 import http.client
 import json
 import re
@@ -15,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kube import Client
-from verdicts import collection, leaves, objects, stable, verdict
+from verdicts import collection, leaves, objects, spoil, stable, verdict
 
 TABLE = {"Accept": "application/json;as=Table;v=v1;g=meta.k8s.io"}
 # These would change how the objects after them are admitted, so they are never really created.
@@ -46,14 +45,7 @@ def mutants(item: dict) -> Iterator[tuple[str, dict]]:
         for key in path:
             original = original[key]
         for spoiled in spoilings(original):
-            mutant = parent = copy.deepcopy(item)
-            for key in path[:-1]:
-                parent = parent[key]
-            if spoiled is None:
-                del parent[path[-1]]
-            else:
-                parent[path[-1]] = spoiled
-            yield f"{'.'.join(map(str, path))}={str(spoiled)[:12]!r}", mutant
+            yield spoil(item, path, spoiled)
 
 
 def changes(old: object, new: object) -> object:
