@@ -56,7 +56,7 @@ fn correction(host: &Host, node: Option<&Ref>, pressure: Pressure) -> Option<Wri
     };
     let mut stored = node.to_value();
     if overlay(&mut stored["status"], status) {
-        return Some(Write::Status { object: node.clone(), status: stored["status"].take() });
+        return Some(Write::status(node, &stored["status"]));
     }
     if stored["spec"].get("podCIDR").is_none() {
         return Some(Write::Patch { object: node.clone(), patch: json!({"metadata": metadata, "spec": spec}) });

@@ -175,7 +175,7 @@ fn summary(write: &Write) -> Write {
         }
         Write::Update { object, .. } => Write::Update { object: object.clone(), replacement: nothing },
         Write::Patch { object, .. } => Write::Patch { object: object.clone(), patch: nothing },
-        Write::Status { object, .. } => Write::Status { object: object.clone(), status: nothing },
+        Write::Status { object, .. } => Write::status(object, nothing),
         small => small.clone(),
     }
 }

@@ -48,7 +48,7 @@ pub fn parts_of(value: &[u8]) -> Option<Vec<String>> {
 }
 
 fn is_large(object: &Object) -> bool {
-    object.json().len() > MAX_BYTES
+    object.size() > MAX_BYTES
 }
 
 /// Splits between changes only, so after any of the units etcd holds a state that the cluster really was in.

@@ -64,7 +64,7 @@ impl Etcd {
                 Some(keys) => keys.iter().filter_map(|key| parts.remove(key)).collect::<Vec<_>>().concat(),
                 None => entry.value.to_vec(),
             };
-            match layout::resource_of(&entry.key).map(|resource| Object::decode(resource, json.into())) {
+            match layout::resource_of(&entry.key).map(|resource| Object::decode(resource, &json)) {
                 Some(Ok(object)) => objects.push(object),
                 _ => damaged = Some(entry.key),
             }

@@ -144,11 +144,6 @@ impl Custom {
 
     pub fn source(&self, version: &str) -> Value {
         #[derive(Deserialize)]
-        struct Whole<'a> {
-            #[serde(borrow)]
-            spec: Versions<'a>,
-        }
-        #[derive(Deserialize)]
         struct Versions<'a> {
             #[serde(borrow)]
             versions: Vec<Undecoded<'a>>,
@@ -160,8 +155,8 @@ impl Custom {
             schema: &'a RawValue,
         }
         let read = || {
-            let whole: Whole = serde_json::from_slice(self.definition.json()).ok()?;
-            let found = whole.spec.versions.iter().find(|candidate| candidate.name == version)?;
+            let spec: Versions = serde_json::from_slice(self.definition.spec_json()).ok()?;
+            let found = spec.versions.iter().find(|candidate| candidate.name == version)?;
             Some(serde_json::from_str::<Value>(found.schema.get()).ok()?.remove("openAPIV3Schema"))
         };
         read().unwrap_or_default()

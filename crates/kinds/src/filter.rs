@@ -96,7 +96,7 @@ impl Source {
             }),
             Self::Path { path, absent } => {
                 // Alternatives are tried in order: an Event's source is one of two fields.
-                path.split(',').find_map(|path| scalar_at(stored.json(), path)).map_or((*absent).into(), Cow::Owned)
+                path.split(',').find_map(|path| scalar_at(&stored.json(), path)).map_or((*absent).into(), Cow::Owned)
             }
         }
     }

@@ -180,7 +180,7 @@ impl Kind {
 
     /// The stored bytes themselves, unless the object needs converting.
     pub fn served_json(&self, stored: &Object) -> Bytes {
-        if self.serves_as_stored(stored) { stored.json().clone() } else { self.from_stored(stored).to_string().into() }
+        if self.serves_as_stored(stored) { stored.json() } else { self.from_stored(stored).to_string().into() }
     }
 
     pub fn serves_as_stored(&self, stored: &Object) -> bool {

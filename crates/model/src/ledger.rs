@@ -1,5 +1,5 @@
-use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::{Key, Object, Ref, Resource, Revision, State};
 
@@ -70,14 +70,15 @@ impl Ledger {
     }
 
     /// Stores `object` with another status, without decoding the rest.
-    pub fn put_status(&mut self, object: &Object, status: &impl Serialize) -> Ref {
-        let status = serde_json::value::to_raw_value(status).ok();
-        self.put_object(object.revised(self.state.revision() + 1, status.as_deref()))
+    pub fn put_status(&mut self, object: &Object, status: &RawValue) -> Ref {
+        let mut draft = object.draft();
+        draft.set_status(status);
+        self.put_object(draft.finish(self.state.revision() + 1))
     }
 
     /// Removes an object; watchers see `last` as its final state.
     pub fn remove(&mut self, last: &Object) -> Ref {
-        let object = last.revised(self.state.revision() + 1, None);
+        let object = last.draft().finish(self.state.revision() + 1);
         let before = self.state.remove(&object.key, object.meta.resource_version);
         self.changes.push(Change { kind: ChangeKind::Deleted, object: object.clone(), before });
         object
@@ -95,7 +96,7 @@ impl Ledger {
     /// Stores an object that was encoded for the next revision.
     pub fn put_object(&mut self, object: Ref) -> Ref {
         debug_assert_eq!(object.meta.resource_version, self.state.revision() + 1);
-        let before = self.state.insert(object.clone());
+        let (object, before) = self.state.insert(object);
         let kind = if before.is_some() { ChangeKind::Modified } else { ChangeKind::Added };
         self.changes.push(Change { kind, object: object.clone(), before });
         object

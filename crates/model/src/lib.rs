@@ -4,14 +4,17 @@
 
 mod behaviour;
 mod condition;
+mod document;
 mod error;
 mod hash;
 mod int_or_string;
+mod key;
 mod ledger;
 mod meta;
 mod object;
 mod plan;
 pub mod pod;
+mod projection;
 mod quantity;
 mod resource;
 mod selector;
@@ -21,12 +24,14 @@ mod user;
 
 pub use behaviour::Behaviour;
 pub use condition::Condition;
+pub use document::encoded;
 pub use error::{ApiError, Cause, FieldError, Problem};
 pub use hash::{name_suffix, stable_hash};
 pub use int_or_string::IntOrString;
+pub use key::Key;
 pub use ledger::{Change, ChangeKind, Ledger};
 pub use meta::{Labels, Meta, Owner};
-pub use object::{Key, Object, Ref};
+pub use object::{Draft, Object, Ref};
 pub use plan::{Controller, DeleteOptions, Event, Located, Plan, Preconditions, Propagation, Step, World, Write};
 pub use quantity::{Quantity, QuantityError};
 pub use resource::Resource;

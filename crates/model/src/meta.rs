@@ -45,6 +45,18 @@ impl Meta {
     pub fn has_finalizer(&self, name: &str) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer == name)
     }
+
+    /// Drops its own copy of what `other` has too.
+    pub(crate) fn share_with(&mut self, other: &Self) {
+        fn share<T: PartialEq>(own: &mut Arc<[T]>, other: &Arc<[T]>) {
+            if !Arc::ptr_eq(own, other) && own == other {
+                own.clone_from(other);
+            }
+        }
+        share(&mut self.labels.0, &other.labels.0);
+        share(&mut self.annotations.0, &other.annotations.0);
+        share(&mut self.owners, &other.owners);
+    }
 }
 
 /// An entry of `metadata.ownerReferences`.

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use crate::{ApiError, Behaviour, Change, Key, Ref, Resource, State, Text, Time};
+use crate::{ApiError, Behaviour, Change, Key, Ref, Resource, State, Text, Time, encoded};
 
 /// A pure decision maker. It may keep indexes that it derives from the changes it notices, and nothing that a
 /// restart could not do without: a new instance first notices every stored object as an addition.
@@ -88,7 +89,7 @@ pub enum Write {
     /// Replaces the whole status. It is stored as given, so leave out what Kubernetes leaves out.
     Status {
         object: Ref,
-        status: Value,
+        status: Box<RawValue>,
     },
     /// Writes through the `scale` subresource.
     Scale {
@@ -174,7 +175,7 @@ impl Plan {
     }
 
     pub fn status(&mut self, object: &Ref, status: impl Serialize) {
-        self.write(Write::Status { object: object.clone(), status: serde_json::json!(status) });
+        self.write(Write::status(object, status));
     }
 
     /// Deletes with the object's own grace period; its dependents follow in the background.
@@ -211,6 +212,10 @@ impl Plan {
 }
 
 impl Write {
+    pub fn status(object: &Ref, status: impl Serialize) -> Self {
+        Self::Status { object: object.clone(), status: encoded(&status) }
+    }
+
     /// The stored object that this write changes; `None` for a creation.
     pub fn target(&self) -> Option<&Ref> {
         self.target_or_new().ok()

@@ -30,7 +30,7 @@ pub struct Health {
 
 impl Health {
     pub fn of(pod: &Object) -> &Self {
-        pod.view()
+        pod.status()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -63,12 +63,6 @@ pub fn is_terminating(pod: &Object) -> bool {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Pod {
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: Phase,
@@ -95,7 +89,7 @@ struct Restarts {
 
 impl<'de> Deserialize<'de> for Health {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Pod { status } = Pod::deserialize(deserializer)?;
+        let status = Status::deserialize(deserializer)?;
         let ready = status.conditions.iter().find(|condition| condition.kind == "Ready" && condition.status == "True");
         let restarts = status.container_statuses.iter().map(|container| container.restart_count).max();
         Ok(Self {

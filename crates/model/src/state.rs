@@ -174,13 +174,28 @@ impl State {
         candidates.filter(move |pod| pod.node == node)
     }
 
-    pub(crate) fn insert(&mut self, object: Ref) -> Option<Ref> {
+    /// Returns the object, and the version that it replaces.
+    pub(crate) fn insert(&mut self, mut object: Ref) -> (Ref, Option<Ref>) {
         self.revision = self.revision.max(object.meta.resource_version);
         let Key { resource, namespace, name } = object.key.clone();
         let table = Arc::make_mut(self.tables.entry(resource).or_default());
-        let before = table.objects.insert((namespace, name), object.clone());
+        let before = match table.objects.get_mut(&(namespace.clone(), name.clone())) {
+            Some(stored) => {
+                if let Some(object) = Arc::get_mut(&mut object) {
+                    object.share_with(stored);
+                }
+                Some(std::mem::replace(stored, object.clone()))
+            }
+            None => {
+                let sibling = object.meta.controller().and_then(|owner| table.linked(owner_link(&owner.uid)).next());
+                if let Some((object, sibling)) = Arc::get_mut(&mut object).zip(sibling) {
+                    object.share_with(sibling);
+                }
+                table.objects.insert((namespace, name), object.clone())
+            }
+        };
         table.reindex(before.as_ref(), Some(&object));
-        before
+        (object, before)
     }
 
     pub(crate) fn remove(&mut self, key: &Key, revision: Revision) -> Option<Ref> {
@@ -218,7 +233,7 @@ mod tests {
             });
             match snapshot.get(&Key::of(Resource::Pods, &pod)) {
                 Some(old) if rng.bool() => ledger.remove(old),
-                Some(old) if rng.bool() => ledger.put_status(old, &json!({"phase": "Running"})),
+                Some(old) if rng.bool() => ledger.put_status(old, &crate::encoded(&json!({"phase": "Running"}))),
                 _ => ledger.put(Resource::Pods, pod),
             };
             assert_eq!(names(snapshot.everything().collect()), frozen);

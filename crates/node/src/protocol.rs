@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::{Behaviour, Event, Text, Time};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::spec::Handler;
 
@@ -192,7 +192,7 @@ pub struct Effects {
 /// What to write about the pod, in this order.
 #[derive(Debug, Default)]
 pub struct Report {
-    pub status: Option<Value>,
+    pub status: Option<Box<RawValue>>,
     /// The pod was being deleted and nothing of it runs any more: delete it without grace.
     pub delete: bool,
 }

@@ -1,10 +1,12 @@
 //! Admission: a pod that is bound to a node without the scheduler may not fit there.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use muster_model::{Object, Quantity, Text};
 use muster_placement::fit::NodeRules;
 use muster_placement::resources::{HostPort, PodResources};
+use serde::Deserialize;
 
 use crate::protocol::Refusal;
 use crate::status::NodeStatus;
@@ -12,19 +14,26 @@ use crate::status::NodeStatus;
 /// What one node has set aside, by pod uid.
 #[derive(Default)]
 pub struct Room {
-    claims: BTreeMap<Text, Claim>,
+    claims: BTreeMap<Text, Arc<Claim>>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(from = "PodResources")]
 struct Claim {
     requests: Box<[(Text, Quantity)]>,
     host_ports: Box<[HostPort]>,
 }
 
-impl Claim {
-    fn of(pod: &Object) -> Self {
-        let resources = PodResources::of(pod);
+impl From<PodResources> for Claim {
+    fn from(resources: PodResources) -> Self {
         let requests = resources.requests().into_iter().filter(|(_, amount)| !amount.is_zero());
         Self { requests: requests.collect(), host_ports: resources.host_ports().cloned().collect() }
+    }
+}
+
+impl Claim {
+    fn of(pod: &Object) -> Arc<Self> {
+        pod.spec::<Arc<Self>>().clone()
     }
 
     fn amount(&self, resource: &str) -> Quantity {

@@ -1,14 +1,15 @@
-//! The part of a pod's spec that its lifecycle depends on. The pods of one template can share a copy.
+//! The part of a pod's spec that its lifecycle depends on. The pods of one template share a copy.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::{IntOrString, Object, Text};
-use muster_placement::resources::{self, Requirements};
+use muster_placement::resources::Requirements;
 use muster_services::ServiceIndex;
 use serde::Deserialize;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Written")]
 pub struct Spec {
     /// Init containers, then the app's, then ephemeral ones. Only the last can be added to, so an index is stable.
     pub containers: Vec<Container>,
@@ -178,9 +179,8 @@ pub(crate) fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.clamp(0, i32::MAX.into()).unsigned_abs())
 }
 
-impl Spec {
-    pub fn of(pod: &Object) -> Self {
-        let written = pod.parse::<resources::Spec<Written>>().spec;
+impl From<Written> for Spec {
+    fn from(written: Written) -> Self {
         let init = written.init_containers.into_iter().map(|container| {
             let lasts = container.restart_policy == Some(RestartPolicy::Always);
             Container { role: if lasts { Role::Sidecar } else { Role::Init }, ..container }
@@ -195,6 +195,12 @@ impl Spec {
             readiness_gates: written.readiness_gates.into_iter().map(|gate| gate.condition_type).collect(),
             host_network: written.host_network,
         }
+    }
+}
+
+impl Spec {
+    pub fn of(pod: &Object) -> &Arc<Self> {
+        pod.spec()
     }
 
     pub fn position(&self, container: &str) -> Option<usize> {

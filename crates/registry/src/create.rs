@@ -58,7 +58,7 @@ impl Transaction<'_> {
         if !self.is_own() {
             self.warnings.extend(self.kind.warnings(&object));
         }
-        Ok((self.store(self.kind.to_stored(object), None)?, Effect::Created))
+        Ok((self.store(self.encode(object), None)?, Effect::Created))
     }
 
     fn choose_name(&mut self, object: &mut Value) {

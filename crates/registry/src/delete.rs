@@ -1,5 +1,5 @@
 use muster_model::pod::Health;
-use muster_model::{ApiError, DeleteOptions, Object, Propagation, Resource, Text};
+use muster_model::{ApiError, DeleteOptions, Draft, Object, Propagation, Resource, Text};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,13 +12,13 @@ const DEFINITION_CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
 const PERMANENT_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
 
 /// Whether an object is being deleted and nothing holds it any longer.
-pub(crate) fn is_released(resource: &Resource, object: &Value) -> bool {
-    let none = |finalizers: &Value| finalizers.as_array().is_none_or(Vec::is_empty);
-    let metadata = &object["metadata"];
-    metadata["deletionTimestamp"].is_string()
-        && metadata["deletionGracePeriodSeconds"].as_i64().unwrap_or(0) == 0
-        && none(&metadata["finalizers"])
-        && (*resource != Resource::Namespaces || none(&object["spec"]["finalizers"]))
+pub(crate) fn is_released(object: &Object) -> bool {
+    let meta = &object.meta;
+    let is_emptied = || object.spec::<Value>()["finalizers"].as_array().is_none_or(Vec::is_empty);
+    meta.is_deleting()
+        && meta.deletion_grace_period_seconds.unwrap_or(0) == 0
+        && meta.finalizers.is_empty()
+        && (object.key.resource != Resource::Namespaces || is_emptied())
 }
 
 impl Transaction<'_> {
@@ -55,7 +55,7 @@ impl Transaction<'_> {
     }
 
     /// Removes the object, or marks it if something holds it; `amend` then adds to the marked object.
-    pub fn begin_deletion(&mut self, options: &DeleteOptions, amend: impl FnOnce(&mut Value)) -> Written {
+    pub fn begin_deletion(&mut self, options: &DeleteOptions, amend: impl FnOnce(&mut Draft)) -> Written {
         let old = self.existing()?;
         let (grace, finalizers) = (grace_seconds(&old, options), finalizers(&old, options));
         let is_namespace = self.key.resource == Resource::Namespaces;
@@ -69,27 +69,29 @@ impl Transaction<'_> {
             return Ok((old, Effect::Deleting));
         }
 
-        let mut object = old.to_value();
+        let mut draft = old.draft();
         // A shorter grace period counts from the first request: 30 s asked at 12:00:00, then 5 s, ends at 12:00:05.
         let asked = old.meta.deletion.map_or(self.now, |deadline| deadline.plus_seconds(before.saturating_neg()));
-        let metadata = &mut object["metadata"];
-        metadata["deletionTimestamp"] = json!(asked.plus_seconds(grace));
-        if !is_namespace {
-            metadata["deletionGracePeriodSeconds"] = grace.into();
-        }
-        if old.meta.generation > 0 && !old.meta.is_deleting() {
-            metadata["generation"] = old.meta.generation.saturating_add(1).into();
-        }
-        take(metadata, "finalizers");
-        if !finalizers.is_empty() {
-            metadata["finalizers"] = json!(finalizers);
-        }
+        draft.edit_metadata(|metadata| {
+            metadata["deletionTimestamp"] = json!(asked.plus_seconds(grace));
+            if !is_namespace {
+                metadata["deletionGracePeriodSeconds"] = grace.into();
+            }
+            if old.meta.generation > 0 && !old.meta.is_deleting() {
+                metadata["generation"] = old.meta.generation.saturating_add(1).into();
+            }
+            take(metadata, "finalizers");
+            if !finalizers.is_empty() {
+                metadata["finalizers"] = json!(finalizers);
+            }
+        });
         if is_namespace {
-            object["status"]["phase"] = "Terminating".into();
+            draft.edit_status(|status| status["phase"] = "Terminating".into());
         }
-        amend(&mut object);
-        if is_released(&self.key.resource, &object) {
-            return Ok(self.remove(Object::encode(self.key.resource.clone(), object, 0)));
+        amend(&mut draft);
+        let object = draft.finish(self.revision());
+        if is_released(&object) {
+            return Ok(self.remove(object));
         }
         Ok((self.store(object, Some(&old))?, Effect::Deleting))
     }
@@ -97,11 +99,6 @@ impl Transaction<'_> {
 
 /// Only a pod that may be running gets time, and a later request can only shorten it.
 fn grace_seconds(object: &Object, options: &DeleteOptions) -> i64 {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Pod {
-        spec: Spec,
-    }
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Spec {
@@ -111,7 +108,7 @@ fn grace_seconds(object: &Object, options: &DeleteOptions) -> i64 {
         return 0;
     }
     let granted = object.meta.deletion_grace_period_seconds;
-    let own = || object.parse::<Pod>().spec.termination_grace_period_seconds;
+    let own = || object.spec::<Spec>().termination_grace_period_seconds;
     let asked = options.grace_period_seconds.or(granted).unwrap_or_else(own);
     if asked < 0 { 1 } else { asked }.min(granted.unwrap_or(i64::MAX))
 }

@@ -2,7 +2,6 @@
 
 use muster_model::{ApiError, Ledger, Object, Ref, Resource, State, Time, Write};
 use muster_schema::Patch;
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -12,13 +11,11 @@ use crate::{Action, Effect, FieldValidation, Halt, Options, Outcome, Registry, R
 impl Registry {
     /// Makes a write that was decided on the current state.
     pub fn perform(&mut self, ledger: &mut Ledger, write: Write, now: Time) -> Result<Outcome, Halt> {
-        if let Some(object) = write.target() {
-            stored(ledger.state(), object)?;
-        }
+        let target = write.target().map(|object| stored(ledger.state(), object).cloned()).transpose()?;
         let key = write.key();
-        let named = json!({"name": key.name});
+        let named = || json!({"name": key.name});
         let (subresource, action) = match write {
-            Write::Status { object, status } => return Ok(self.set_status(ledger, &object, &status)?),
+            Write::Status { object, status } => return Ok(self.set_status(ledger, target.unwrap_or(object), &status)),
             Write::Create { object, .. } => ("", Action::Create(object)),
             Write::Update { mut replacement, .. } => {
                 replacement.get_mut("metadata").map(|metadata| take(metadata, "resourceVersion"));
@@ -30,10 +27,10 @@ impl Registry {
             }
             Write::Patch { patch, .. } => ("", Action::Patch(Patch::Merge(patch))),
             Write::Scale { replicas, .. } => {
-                ("scale", Action::Update(json!({"metadata": named, "spec": {"replicas": replicas}})))
+                ("scale", Action::Update(json!({"metadata": named(), "spec": {"replicas": replicas}})))
             }
             Write::Bind { node, .. } => {
-                ("binding", Action::Create(json!({"metadata": named, "target": {"name": node}})))
+                ("binding", Action::Create(json!({"metadata": named(), "target": {"name": node}})))
             }
             Write::Delete { options, .. } => ("", Action::Delete(options)),
         };
@@ -75,21 +72,13 @@ impl Registry {
     }
 
     /// Statuses are most of what muster writes, and come from typed code, so they skip decoding and validation.
-    fn set_status(&mut self, ledger: &mut Ledger, object: &Object, status: &Value) -> Result<Outcome, ApiError> {
-        #[derive(Deserialize)]
-        struct Current<'a> {
-            #[serde(borrow)]
-            status: Option<&'a RawValue>,
+    fn set_status(&mut self, ledger: &mut Ledger, object: Ref, status: &RawValue) -> Outcome {
+        if is_same_json(object.status_json(), status.get().as_bytes()) {
+            return Outcome { object, effect: Effect::Unchanged, warnings: Vec::new() };
         }
-        let object = stored(ledger.state(), object)?.clone();
-        let current = serde_json::from_slice::<Current>(object.json()).map_err(ApiError::internal)?;
-        let status = serde_json::value::to_raw_value(status).map_err(ApiError::internal)?;
-        if current.status.is_some_and(|current| current.get() == status.get()) {
-            return Ok(Outcome { object, effect: Effect::Unchanged, warnings: Vec::new() });
-        }
-        let object = ledger.put_status(&object, &status);
+        let object = ledger.put_status(&object, status);
         self.written(ledger.state(), &object.key.resource);
-        Ok(Outcome { object, effect: Effect::Updated, warnings: Vec::new() })
+        Outcome { object, effect: Effect::Updated, warnings: Vec::new() }
     }
 }
 
@@ -97,4 +86,11 @@ impl Registry {
 fn stored<'a>(state: &'a State, object: &Object) -> Result<&'a Ref, ApiError> {
     let found = state.get(&object.key).filter(|stored| stored.meta.uid == object.meta.uid);
     found.ok_or_else(|| ApiError::not_found(&object.key.resource, object.name()))
+}
+
+/// A client's write leaves the fields in another order than muster's. The sums spare decoding all but such a pair.
+fn is_same_json(one: &[u8], other: &[u8]) -> bool {
+    let sum = |json: &[u8]| json.iter().map(|byte| usize::from(*byte)).sum::<usize>();
+    let value = |json| serde_json::from_slice::<Value>(json).ok();
+    one == other || (one.len() == other.len() && sum(one) == sum(other) && value(one) == value(other))
 }

@@ -3,19 +3,26 @@
 use muster_model::{ApiError, Condition, DeleteOptions, FieldError};
 use muster_schema::{Patch, Schema};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::transaction::{Transaction, Written, text};
+use crate::transaction::{Transaction, Written, take, text};
 use crate::{Effect, Interrupt, Operation};
 
 fn schema(api_version: &str, kind: &str) -> Result<Schema, ApiError> {
     Schema::built_in(api_version, kind).ok_or_else(|| ApiError::internal(format!("{kind} has no schema")))
 }
 
-fn set_condition(pod: &mut Value, condition: Condition) {
-    let mut conditions = Vec::<Condition>::deserialize(&pod["status"]["conditions"]).unwrap_or_default();
+fn set_condition(status: &mut Value, condition: Condition) {
+    let mut conditions = Vec::<Condition>::deserialize(&status["conditions"]).unwrap_or_default();
     condition.set_in(&mut conditions);
-    pod["status"]["conditions"] = json!(conditions);
+    status["conditions"] = json!(conditions);
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Gates {
+    scheduling_gates: Option<IgnoredAny>,
 }
 
 impl Transaction<'_> {
@@ -76,26 +83,30 @@ impl Transaction<'_> {
         let old = self.existing()?;
         self.check_uid(text(&binding, "uid"), &old)?;
         self.check_version(text(&binding, "resourceVersion"), &old)?;
-        let mut pod = old.to_value();
         let obstacle = if old.meta.is_deleting() {
             Some("is being deleted, cannot be assigned to a host".to_owned())
         } else if !old.node.is_empty() {
             Some(format!("is already assigned to node {:?}", old.node))
         } else {
-            pod["spec"].get("schedulingGates").map(|_| "has non-empty .spec.schedulingGates".to_owned())
+            old.spec::<Gates>().scheduling_gates.map(|_| "has non-empty .spec.schedulingGates".to_owned())
         };
         if let Some(obstacle) = obstacle {
             return Err(self.conflict(format!("pod {} {obstacle}", old.name())).into());
         }
 
-        pod["spec"]["nodeName"] = node.into();
-        for (name, value) in binding["metadata"]["annotations"].as_object().into_iter().flatten() {
-            pod["metadata"]["annotations"][name] = value.clone();
+        let mut pod = old.draft();
+        pod.set_node(node);
+        if let Some(annotations) = binding["metadata"]["annotations"].as_object() {
+            pod.edit_metadata(|metadata| {
+                annotations.iter().for_each(|(name, value)| metadata["annotations"][name] = value.clone());
+            });
         }
         let scheduled = Condition::new("PodScheduled", true, "", "", self.now);
-        set_condition(&mut pod, Condition { observed_generation: Some(old.meta.generation), ..scheduled });
-        crate::transaction::take(&mut pod["status"], "nominatedNodeName");
-        Ok((self.store(pod, Some(&old))?, Effect::Updated))
+        pod.edit_status(|status| {
+            set_condition(status, Condition { observed_generation: Some(old.meta.generation), ..scheduled });
+            take(status, "nominatedNodeName");
+        });
+        Ok((self.store(pod.finish(self.revision()), Some(&old))?, Effect::Updated))
     }
 
     pub fn evict(&mut self, mut eviction: Value) -> Written {
@@ -115,6 +126,6 @@ impl Transaction<'_> {
         }
         let evicted =
             Condition::new("DisruptionTarget", true, "EvictionByEvictionAPI", "Eviction API: evicting", self.now);
-        self.begin_deletion(&options, |pod| set_condition(pod, evicted))
+        self.begin_deletion(&options, |pod| pod.edit_status(|status| set_condition(status, evicted)))
     }
 }

@@ -1,7 +1,7 @@
 //! The steps that every kind of write shares. Nothing is stored until all checks have passed.
 
 use muster_kinds::{Catalog, Kind};
-use muster_model::{ApiError, FieldError, Key, Ledger, Object, Ref, State, Time, User};
+use muster_model::{ApiError, FieldError, Key, Ledger, Object, Ref, Revision, State, Time, User};
 use muster_schema::{Manager, Schema};
 use serde_json::Value;
 
@@ -187,11 +187,19 @@ impl<'a> Transaction<'a> {
         ask(extension, &mut review)
     }
 
-    /// Stores an object that is in its stored form already. A dry run only encodes it.
-    pub fn store(&mut self, stored: Value, old: Option<&Ref>) -> Result<Ref, ApiError> {
-        let revision = if self.options.dry_run { 0 } else { self.state().revision() + 1 };
-        let object = Object::encode(self.key.resource.clone(), stored, revision);
-        let (size, before) = (object.json().len(), old.map_or(0, |old| old.json().len()));
+    /// The revision that this write gives its object; a dry run gives none.
+    pub fn revision(&self) -> Revision {
+        if self.options.dry_run { 0 } else { self.state().revision() + 1 }
+    }
+
+    /// Takes an object in the version of the request.
+    pub fn encode(&self, object: Value) -> Ref {
+        Object::encode(self.key.resource.clone(), self.kind.to_stored(object), self.revision())
+    }
+
+    /// A dry run only checks its size.
+    pub fn store(&mut self, object: Ref, old: Option<&Ref>) -> Result<Ref, ApiError> {
+        let (size, before) = (object.size(), old.map_or(0, |old| old.size()));
         // Deletion adds a few fields, and must always get through.
         if size > before && !(object.meta.is_deleting() && size < before + 1024) {
             if size > MAX_OBJECT_BYTES {

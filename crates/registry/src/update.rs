@@ -136,15 +136,15 @@ impl Transaction<'_> {
         if !self.is_own() && self.subresource.is_empty() {
             self.warnings.extend(self.kind.warnings(&object));
         }
-        if is_released(&self.key.resource, &object) {
-            let last = Object::encode(self.key.resource.clone(), self.kind.to_stored(object), 0);
-            return Ok((self.remove(last).0, Effect::Updated));
-        }
         keep_times_if_unchanged(&old.value, &mut object);
-        if object == old.value {
+        if object == old.value && !is_released(&old.stored) {
             return Ok((old.stored.clone(), Effect::Unchanged));
         }
-        Ok((self.store(self.kind.to_stored(object), Some(&old.stored))?, Effect::Updated))
+        let object = self.encode(object);
+        if is_released(&object) {
+            return Ok((self.remove(object).0, Effect::Updated));
+        }
+        Ok((self.store(object, Some(&old.stored))?, Effect::Updated))
     }
 
     /// An empty `version` sets no condition.

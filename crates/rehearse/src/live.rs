@@ -146,7 +146,7 @@ fn timing(pod: &Object) -> Option<Timing> {
     let scheduled = since("PodScheduled").unwrap_or(pod.meta.created);
     // The condition is reported late, at times after the containers have started.
     let mounted = since("PodReadyToStartContainers").unwrap_or(scheduled).min(started);
-    let startup = startup(&Spec::of(pod), ready.since(started));
+    let startup = startup(Spec::of(pod), ready.since(started));
     Some(Timing { startup, mount: mounted.since(scheduled), pull: started.since(mounted), shutdown: Duration::ZERO })
 }
 
@@ -197,7 +197,7 @@ mod tests {
                 json!({"metadata": {}, "spec": {"containers": [{"readinessProbe": probe}]}}),
                 0,
             );
-            startup(&Spec::of(&pod), Duration::from_secs(ready_after)).as_secs()
+            startup(Spec::of(&pod), Duration::from_secs(ready_after)).as_secs()
         };
         assert_eq!([needs(0, 30), needs(0, 1), needs(60, 65), needs(60, 70)], [21, 0, 0, 61]);
     }

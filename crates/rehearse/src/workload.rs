@@ -152,7 +152,7 @@ impl<'a> Workload<'a> {
 
     /// The template, as the nodes read it.
     pub fn pod_spec(&self) -> muster_node::spec::Spec {
-        muster_node::spec::Spec::of(&Object::encode(Resource::Pods, self.template(), 0))
+        Deserialize::deserialize(&self.template()["spec"]).unwrap_or_default()
     }
 
     pub fn strategy_field(&self) -> &'static str {

@@ -7,8 +7,6 @@ use http::HeaderMap;
 use http::header::ACCEPT;
 use muster_kinds::Kind;
 use muster_model::{ApiError, Object, Time};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::reply::{self, Answer, JSON};
@@ -192,19 +190,15 @@ impl Printer {
     }
 
     fn write_as(&self, shape: Shape, out: &mut Vec<u8>, object: &Object) {
-        #[derive(Deserialize)]
-        struct Outer<'a> {
-            #[serde(borrow)]
-            metadata: &'a RawValue,
-        }
         if shape == Shape::Plain {
             return out.extend_from_slice(&self.kind.served_json(object));
         }
-        let metadata = serde_json::from_slice::<Outer>(object.json()).map_or("{}", |outer| outer.metadata.get());
         let head = r#"{"kind":"PartialObjectMetadata","apiVersion":""#;
-        for part in [head, self.meta_version(), r#"","metadata":"#, metadata, "}"] {
+        for part in [head, self.meta_version(), r#"","metadata":"#] {
             out.extend_from_slice(part.as_bytes());
         }
+        object.write_metadata(out);
+        out.push(b'}');
     }
 }
 

@@ -136,9 +136,7 @@ fn event(change: Change, scope: &Scope) -> Option<(&'static str, Ref)> {
         (Some(_), Some(true)) => Some(("MODIFIED", change.object)),
         (Some(_), None) => Some(("DELETED", change.object)),
         // The watcher learns nothing of the state outside its scope, but must be able to resume after this revision.
-        (Some(before), Some(false)) => {
-            Some(("DELETED", Object::encode(scope.resource.clone(), before.to_value(), change.revision())))
-        }
+        (Some(before), Some(false)) => Some(("DELETED", before.draft().finish(change.revision()))),
         (None, _) => None,
     }
 }

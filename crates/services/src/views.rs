@@ -119,12 +119,6 @@ impl Service {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Pod {
-    spec: PodSpec,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodSpec {
     pub hostname: Text,
@@ -156,7 +150,7 @@ pub(crate) struct ContainerPort {
 
 impl PodSpec {
     pub fn of(pod: &Object) -> &Self {
-        &pod.view::<Pod>().spec
+        pod.spec()
     }
 
     /// The containers that run for as long as the pod does: its own, then its sidecars.

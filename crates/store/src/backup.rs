@@ -37,7 +37,7 @@ impl Backup {
         serde_json::to_writer(&mut lines, &header)?;
         for object in self.state.everything() {
             write!(lines, "\n{}\t", object.key.resource)?;
-            lines.write_all(object.json())?;
+            lines.write_all(&object.json())?;
         }
         lines.into_inner()?.finish()?.flush()
     }
@@ -62,8 +62,8 @@ impl Backup {
         let mut objects = Vec::new();
         while let Some(line) = next_line()? {
             let fields = str::from_utf8(&line).ok().and_then(|line| line.trim_end().split_once('\t'));
-            let object = fields
-                .and_then(|(resource, json)| Object::decode(Resource::named(resource), json.to_owned().into()).ok());
+            let object =
+                fields.and_then(|(resource, json)| Object::decode(Resource::named(resource), json.as_bytes()).ok());
             objects.push(object.ok_or_else(|| damaged(&format!("object {} is damaged", objects.len() + 1)))?);
         }
         if objects.len() != header.objects {

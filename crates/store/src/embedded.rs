@@ -151,8 +151,8 @@ fn read(connection: &Connection) -> Result<State, Failure> {
     let mut rows = statement.query([])?;
     let mut objects = Vec::new();
     while let Some(row) = rows.next()? {
-        let (revision, json): (i64, Vec<u8>) = (row.get(0)?, row.get(2)?);
-        let object = Object::decode(Resource::named(row.get_ref(1)?.as_str()?), json.into());
+        let (revision, json): (i64, _) = (row.get(0)?, row.get_ref(2)?.as_blob()?);
+        let object = Object::decode(Resource::named(row.get_ref(1)?.as_str()?), json);
         objects.push(object.map_err(|cause| format!("the object at revision {revision} is damaged: {cause}"))?);
     }
     Ok(State::restore(counter.try_into()?, objects))

@@ -8,7 +8,7 @@ const MAX_AGE: Duration = Duration::from_secs(300);
 
 /// Roughly the memory that holding on to a change pins.
 pub(crate) fn weight(change: &Change) -> usize {
-    change.object.json().len() + 1024
+    change.object.size() + 1024
 }
 
 /// The latest changes, for watches that start in the past.

@@ -62,7 +62,7 @@ struct Notes {
 
 impl Pod {
     pub fn new(host: &Arc<Host>, object: &Ref) -> Arc<Self> {
-        Self::with(host, object, Spec::of(object), Held::default(), Notes::default())
+        Self::with(host, object, Held::default(), Notes::default())
     }
 
     /// `address` is the one that the network still holds for it.
@@ -74,7 +74,7 @@ impl Pod {
     ) -> Arc<Self> {
         let (spec, mut held, mut notes) = (Spec::of(object), Held::default(), Notes::default());
         if let Some(sandbox) = sandbox {
-            held.runs = containers::take_over(host, &spec, sandbox.containers, &mut notes.launched).await;
+            held.runs = containers::take_over(host, spec, sandbox.containers, &mut notes.launched).await;
             let address = match sandbox.network {
                 Some(namespace) if address.is_some() => sandbox::reattach(host, object, &namespace).await.or(address),
                 _ => None,
@@ -83,11 +83,11 @@ impl Pod {
             held.ip = own.or(address.map(|address| address.to_string().into()));
             notes.volumes_stale = true;
         }
-        Self::with(host, object, spec, held, notes)
+        Self::with(host, object, held, notes)
     }
 
-    fn with(host: &Arc<Host>, object: &Ref, spec: Spec, held: Held, notes: Notes) -> Arc<Self> {
-        let mut lifecycle = Lifecycle::new(object.clone(), Arc::new(spec), held, now());
+    fn with(host: &Arc<Host>, object: &Ref, held: Held, notes: Notes) -> Arc<Self> {
+        let mut lifecycle = Lifecycle::new(object.clone(), held, now());
         if lifecycle.is_admitted() && !Health::of(object).has_ended() {
             host.room.lock().keep(object);
         }

@@ -50,6 +50,8 @@ pub struct Lifecycle {
     /// A hash of what the status shows, and since when the stored one may differ from it.
     outline: u64,
     stale_since: Option<Time>,
+    /// The fingerprint that the pod has once the latest report is stored, which is no reason for another.
+    reported: Option<u64>,
     wake_at: Time,
 }
 
@@ -68,7 +70,8 @@ enum Stage {
 
 impl Lifecycle {
     /// Begins a new pod, or takes one over from its stored status and from what the runtime still holds.
-    pub fn new(pod: Ref, spec: Arc<Spec>, held: Held, now: Time) -> Self {
+    pub fn new(pod: Ref, held: Held, now: Time) -> Self {
+        let spec = Spec::of(&pod).clone();
         let containers = spec.containers.iter().enumerate().map(|(index, own)| Container::new(index, own)).collect();
         let mut lifecycle = Self {
             pod: pod.clone(),
@@ -85,6 +88,7 @@ impl Lifecycle {
             closed_gates: String::new(),
             outline: 0,
             stale_since: None,
+            reported: None,
             wake_at: NEVER,
         };
         lifecycle.recover(held, now);
@@ -178,16 +182,18 @@ impl Lifecycle {
     pub fn observe(&mut self, pod: Ref, now: Time) {
         if pod.meta.generation != self.pod.meta.generation {
             let spec = Spec::of(&pod);
-            if spec != *self.spec {
+            if *spec != self.spec {
                 let added = spec.containers.iter().enumerate().skip(self.containers.len());
                 self.containers.extend(added.map(|(index, own)| Container::new(index, own)));
-                self.spec = Arc::new(spec);
+                self.spec = spec.clone();
                 self.sizing.spec_changed();
             }
         }
         self.pod = pod;
         self.closed_gates = self.read_gates();
-        self.stale_since.get_or_insert(now);
+        if self.reported != Some(report::fingerprint(&self.pod, self.pod.status_json())) {
+            self.stale_since.get_or_insert(now);
+        }
         if self.pod.meta.is_deleting() || Health::of(&self.pod).has_ended() {
             self.end_by_request(now);
         }

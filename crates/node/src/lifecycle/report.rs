@@ -1,9 +1,10 @@
 //! The pod's status, and when it is worth a write.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use muster_model::pod::Health;
-use muster_model::{Condition, Text, Time, stable_hash};
+use muster_model::{Condition, Object, Text, Time, encoded, stable_hash};
 use serde::Deserialize;
 
 use super::container::{Container, State};
@@ -20,13 +21,6 @@ use crate::status::{
 pub(super) const GATHER: Duration = Duration::from_millis(200);
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Stored {
-    spec: Mounts,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Mounts {
     init_containers: Vec<ContainerMounts>,
@@ -37,6 +31,12 @@ struct Mounts {
 #[serde(default, rename_all = "camelCase")]
 struct ContainerMounts {
     volume_mounts: Vec<MountStatus>,
+}
+
+/// Covers all of a stored pod that a report depends on, with `status` as its status.
+pub(super) fn fingerprint(pod: &Object, status: &[u8]) -> u64 {
+    let meta = &pod.meta;
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((meta.generation, meta.deletion, status))
 }
 
 impl Lifecycle {
@@ -52,17 +52,21 @@ impl Lifecycle {
         if !urgent && context.now < stale_since + GATHER {
             return Report::default();
         }
-        self.stale_since = None;
+        (self.stale_since, self.reported) = (None, None);
         let meta = &self.pod.meta;
         let delete = self.is_released() && meta.is_deleting() && meta.deletion_grace_period_seconds != Some(0);
-        let Stored { spec: mounts, status: before } = self.pod.parse();
+        let before = self.pod.parse::<WithStatus>().status;
         // The status of a pod that has ended is final, once it shows that nothing runs.
         let runs = before.container_statuses.iter().any(|status| status.state.running.is_some());
         if stored.has_ended() && !runs {
             return Report { status: None, delete };
         }
-        let status = self.status(before.clone(), mounts, context);
-        Report { status: (status != before).then(|| serde_json::json!(status)), delete }
+        let status = self.status(before.clone(), context);
+        let status = (status != before).then(|| encoded(&status));
+        // A deletion that is refused must be asked for again.
+        let stored = status.as_ref().map_or(self.pod.status_json(), |status| status.get().as_bytes());
+        self.reported = (!delete).then(|| fingerprint(&self.pod, stored));
+        Report { status, delete }
     }
 
     pub(super) fn each(&self) -> impl Iterator<Item = (&Container, &spec::Container)> {
@@ -126,7 +130,7 @@ impl Lifecycle {
     }
 
     /// Keeps what others have written into `status`.
-    fn status(&self, mut status: Status, mounts: Mounts, context: Context) -> Status {
+    fn status(&self, mut status: Status, context: Context) -> Status {
         status.observed_generation = Some(self.pod.meta.generation).filter(|generation| *generation > 0);
         status.start_time.get_or_insert(self.start_time.whole_seconds());
         if !Health::of(&self.pod).has_ended() {
@@ -146,7 +150,8 @@ impl Lifecycle {
         (status.pod_ip, status.pod_ips) = (ip.into(), addresses(ip));
         self.set_conditions(&mut status, context.now);
 
-        let mut mounts = mounts.init_containers.into_iter().chain(mounts.containers).map(|own| own.volume_mounts);
+        let Mounts { init_containers, containers } = self.pod.spec();
+        let mut mounts = init_containers.iter().chain(containers).map(|own| own.volume_mounts.clone());
         let mut lists: [Vec<ContainerStatus>; 3] = Default::default();
         for (container, spec) in self.each() {
             let list = if spec.is_init() { 0 } else { 1 + usize::from(spec.role == Role::Ephemeral) };

@@ -1,7 +1,6 @@
 //! Drives the lifecycle of every pod on a simulated node, and keeps those nodes ready.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::pod::Health;
@@ -30,8 +29,6 @@ pub(super) struct SimulatedNodes {
     /// By uid: a pod that was deleted by force may still be stopping beside its namesake.
     pods: BTreeMap<Text, Pod>,
     services: ServiceIndex,
-    /// The pods of one template tend to come together, and share this.
-    recent_spec: Option<Arc<Spec>>,
 }
 
 #[derive(Default)]
@@ -111,7 +108,7 @@ impl Controller for SimulatedNodes {
 impl SimulatedNodes {
     pub fn new(fleet: Fleet, settings: Settings) -> Self {
         let (nodes, pods, services) = Default::default();
-        Self { fleet, settings, started: false, nodes, pods, services, recent_spec: None }
+        Self { fleet, settings, started: false, nodes, pods, services }
     }
 
     fn notice_pod(&mut self, change: &Change, world: &World, wake: &mut Vec<Key>) {
@@ -140,13 +137,11 @@ impl SimulatedNodes {
 
     fn adopt(&mut self, pod: &Ref, now: Time, wake: &mut Vec<Key>) {
         let spec = Spec::of(pod);
-        let spec = self.recent_spec.take().filter(|recent| **recent == spec).unwrap_or_else(|| Arc::new(spec));
-        self.recent_spec = Some(spec.clone());
         let machines = &mut *self.fleet.machines.lock();
         let (script, services, addresses_given) = (&*self.fleet.script, &self.services, &mut machines.addresses_given);
-        let mut scene = Scene { pod, spec: &spec, script, services, addresses_given, now };
+        let mut scene = Scene { pod, spec, script, services, addresses_given, now };
         let held = machines.pods.entry(pod.meta.uid.clone()).or_insert_with(|| SimulatedPod::new(&mut scene)).held(now);
-        let lifecycle = Lifecycle::new(pod.clone(), spec, held, now);
+        let lifecycle = Lifecycle::new(pod.clone(), held, now);
         if lifecycle.is_admitted() && !Health::of(pod).has_ended() {
             self.nodes.entry(pod.node.clone()).or_default().room.keep(pod);
         }

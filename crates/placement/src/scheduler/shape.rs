@@ -187,14 +187,6 @@ outline!(SpecOutline {
 });
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodOutline<'a> {
-    #[serde(borrow)]
-    spec: SpecOutline<'a>,
-    status: Nomination,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Nomination {
     nominated_node_name: Text,
@@ -214,7 +206,8 @@ impl Shapes {
             self.known.retain(|_, shape| Arc::strong_count(shape) > 1);
             self.sweep_at = 2 * self.known.len() + 64;
         }
-        let PodOutline { spec, status } = serde_json::from_slice(pod.json()).unwrap_or_default();
+        let spec: SpecOutline = serde_json::from_slice(pod.spec_json()).unwrap_or_default();
+        let status = pod.parse::<crate::status::Status<Nomination>>().status;
         let text = serde_json::to_vec(&spec).unwrap_or_default();
         let shape = self.known.entry((pod.key.namespace.clone(), text)).or_insert_with_key(|(namespace, text)| {
             self.made += 1;

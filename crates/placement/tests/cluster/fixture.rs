@@ -207,6 +207,6 @@ fn node_write(pod: &Ref, now: Time) -> Option<Write> {
         let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": now});
         let class = &pod.to_value()["status"]["qosClass"];
         let status = json!({"phase": "Running", "startTime": now, "qosClass": class, "conditions": [ready]});
-        Write::Status { object: pod.clone(), status }
+        Write::status(pod, status)
     })
 }

@@ -1,6 +1,6 @@
 //! Limit ranges, quotas and disruption budgets.
 
-use muster_model::{ApiError, Ref, Resource, World};
+use muster_model::{ApiError, Ref, Resource, World, encoded};
 use muster_placement::{budget, limit_range, quota, volumes};
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ impl Transaction<'_> {
         limit_range::check(&self.key, object, old, self.state()).map_err(|why| self.forbidden(why))?;
         let charged = quota::charge(&self.key, object, old, self.state()).map_err(|why| self.forbidden(why))?;
         for (quota, status) in charged.into_iter().filter(|_| !self.options.dry_run) {
-            self.ledger.put_status(&quota, &status);
+            self.ledger.put_status(&quota, &encoded(&status));
         }
         Ok(())
     }
@@ -34,9 +34,9 @@ impl Transaction<'_> {
         let world = World { state: self.state(), now: self.now, behaviour: &self.settings.behaviour, locate: &locate };
         let Err(denial) = budget::permit_eviction(pod, &world) else { return Ok(()) };
         if let Some((annotation, until)) = denial.surge.filter(|_| !dry_run) {
-            let mut marked = pod.to_value();
-            marked["metadata"]["annotations"][annotation] = until.to_string().into();
-            self.store(marked, Some(pod))?;
+            let mut marked = pod.draft();
+            marked.edit_metadata(|metadata| metadata["annotations"][annotation] = until.to_string().into());
+            self.store(marked.finish(self.revision()), Some(pod))?;
         }
         Err(denial.error)
     }

@@ -1,6 +1,6 @@
 //! Gives a new pod its account, with the token and the pull secrets that go with it.
 
-use muster_model::{ApiError, Resource, name_suffix};
+use muster_model::{ApiError, Resource, name_suffix, stable_hash};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,6 +19,8 @@ struct Account {
 
 impl Transaction<'_> {
     pub(super) fn attach_service_account(&mut self, pod: &mut Value) -> Result<(), ApiError> {
+        // Replicas get the same name for the volume, so that they can share one spec in memory.
+        let owner = pod["metadata"]["ownerReferences"][0]["uid"].as_str().map(stable_hash);
         let spec = &mut pod["spec"];
         let (namespace, name) =
             (&self.key.namespace, spec["serviceAccountName"].as_str().unwrap_or("default").to_owned());
@@ -39,7 +41,7 @@ impl Transaction<'_> {
             spec["imagePullSecrets"] = secrets.clone();
         }
         if spec["automountServiceAccountToken"].as_bool().or(account.automount_service_account_token) != Some(false) {
-            mount_token(spec, name_suffix(self.rng.u64(..), 5));
+            mount_token(spec, name_suffix(owner.unwrap_or_else(|| self.rng.u64(..)), 5));
         }
         Ok(())
     }

@@ -76,7 +76,7 @@ pub fn edit(node: &str, target: &Target, version: Revision, edit: Edit, state: &
             // The registry takes a status on trust.
             let schema = Schema::built_in("v1", &object.kind).ok_or_else(|| forbidden(node, key))?;
             schema.normalize(&mut json!({"status": status}))?;
-            Write::Status { object, status }
+            Write::status(&object, status)
         }
     })
 }

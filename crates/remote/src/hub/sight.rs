@@ -90,7 +90,7 @@ impl Sight {
         }
         for (key, seen) in touched {
             match state.get(&key).filter(|object| self.sees_named(object)) {
-                Some(object) => items.push(Item::new(&key, object.meta.resource_version, Some(object.json()))),
+                Some(object) => items.push(Item::new(&key, object.meta.resource_version, Some(&object.json()))),
                 None if seen => items.push(Item::new(&key, 0, None)),
                 None => {}
             }
@@ -102,7 +102,7 @@ impl Sight {
         match object.key.resource {
             Resource::Pods if object.node != self.node => object.view::<Outline>().0.clone(),
             Resource::Leases if !owns_lease(&self.node, &object.key, state) => None,
-            _ => Some(object.json().clone()),
+            _ => Some(object.json()),
         }
     }
 

@@ -128,7 +128,7 @@ impl Remote {
             }
             Write::Update { object, replacement } => (object, Edit::Update(replacement)),
             Write::Patch { object, patch } => (object, Edit::Patch(patch)),
-            Write::Status { object, status } => (object, Edit::Status(status)),
+            Write::Status { object, status } => (object, Edit::Status(serde_json::json!(status))),
             Write::Scale { .. } | Write::Bind { .. } => {
                 return Err(ApiError::internal("a node neither scales nor binds"));
             }

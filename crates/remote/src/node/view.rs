@@ -121,7 +121,7 @@ impl View {
 
     fn rewrite(&self) -> io::Result<(File, usize)> {
         let item = |(key, version): (&Key, &Revision)| {
-            Item::new(key, *version, self.state().get(key).map(|own| &own.json()[..]))
+            Item::new(key, *version, self.state().get(key).map(|own| own.json()).as_deref())
         };
         let items = Line::Items { items: self.versions.iter().map(item).collect(), whole: true };
         let tokens = self.tokens.iter().map(|(key, token)| Line::Token(key.clone(), token.clone()));

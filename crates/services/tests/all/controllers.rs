@@ -104,7 +104,7 @@ fn of_two_load_balancers_on_one_port_the_second_waits() {
         let object =
             cluster.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}}));
         let status = json!({"addresses": [{"type": "InternalIP", "address": address}]});
-        cluster.perform(Write::Status { object: object.unwrap(), status }).unwrap();
+        cluster.perform(Write::status(&object.unwrap(), status)).unwrap();
     }
     let addresses = |cluster: &mut Sandbox| {
         let of = |service: &Value| {

@@ -28,7 +28,7 @@ fn pod(cluster: &mut Sandbox, number: u8, app: &str, port: u16, is_ready: bool) 
     let object = cluster.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).unwrap();
     let conditions = json!([{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]);
     let status = json!({"phase": "Running", "podIP": format!("10.244.1.{number}"), "conditions": conditions});
-    cluster.perform(Write::Status { object, status }).unwrap().object
+    cluster.perform(Write::status(&object, status)).unwrap().object
 }
 
 fn delete(cluster: &mut Sandbox, object: &Ref, grace: i64) {

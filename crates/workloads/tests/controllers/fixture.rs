@@ -155,7 +155,7 @@ impl Cluster {
             let node = Some(text(pod, &format!("{tie}/matchFields/0/values/0"))).filter(|node| !node.is_empty());
             self.sandbox.perform(Write::Bind { object: pod.clone(), node: node.unwrap_or("a".into()).into() }).unwrap();
         }
-        self.write(Write::Status { object: pod.clone(), status });
+        self.write(Write::status(pod, status));
     }
 
     pub fn set_ready(&mut self, pod: &Ref, ready: bool) {

@@ -79,7 +79,7 @@ impl Cluster {
     fn add_router(&mut self, ready: &str) {
         let metadata = json!({"name": "a", "labels": {"muster.dev/load-balancer": "true"}});
         let object = self.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}));
-        self.write(Write::Status { object, status: json!({"conditions": [{"type": "Ready", "status": ready}]}) });
+        self.write(Write::status(&object, json!({"conditions": [{"type": "Ready", "status": ready}]})));
     }
 
     fn confirm(&mut self, counts: Value) {
