@@ -1,5 +1,6 @@
 """Three servers on three etcd members, through seeded faults. FAULTS=100 runs the long version."""
 
+import json
 import os
 import random
 import time
@@ -152,10 +153,15 @@ def test_a_backup_moves_a_running_cluster_to_etcd_and_back(machines, monkeypatch
     assert "not a whole muster backup" in host.run(MUSTER, "restore", str(cut), *servers.flags).stderr
     assert "not a whole muster backup" in host.run(MUSTER, "restore", str(cut), f"--data-dir={tmp_path}/none").stderr
     assert not (tmp_path / "none").exists()
+    # What a restore that was cut short, and then a term that ended between the parts of an object, leave behind.
+    leftovers = "/muster/objects/configmaps/default/stray", f"/muster/parts/{10**15:020}/0"
+    servers.etcdctl("put", leftovers[0], "stray").check_returncode()
     host.run(MUSTER, "restore", str(file), *servers.flags).check_returncode()
+    servers.etcdctl("put", leftovers[1], "stray").check_returncode()
     assert "holds a cluster already" in host.run(MUSTER, "restore", str(file), *servers.flags).stderr
     assert "holds a cluster already" in host.run(MUSTER, "restore", str(file), f"--data-dir={tmp_path}/first").stderr
     servers.start()
+    assert [servers.etcdctl("get", key).stdout for key in leftovers] == ["", ""]
     assert Client().must("GET", f"{MAPS}/kept") == made
     assert int(Client().must("GET", MAPS)["metadata"]["resourceVersion"]) > int(later)
 
@@ -165,6 +171,13 @@ def test_a_backup_moves_a_running_cluster_to_etcd_and_back(machines, monkeypatch
     host.run(MUSTER, "restore", str(file), f"--data-dir={tmp_path}/second").check_returncode()
     alone("second")
     assert Client().must("GET", f"{MAPS}/kept") == made
+
+
+def test_a_new_cluster_takes_nothing_from_a_restore_that_was_cut_short(machines, monkeypatch):
+    servers, stray = Servers(machines, monkeypatch, count=1), {"metadata": {"namespace": "default", "name": "stray", "resourceVersion": "900"}}
+    eventually(lambda: servers.etcdctl("put", "/muster/objects/configmaps/default/stray", json.dumps(stray)).returncode == 0)
+    servers.start()
+    assert Client().call("GET", f"{MAPS}/stray")[0] == 404
 
 
 def test_an_unreachable_etcd_is_named_and_leaves_nothing(machines):

@@ -45,11 +45,16 @@ impl Term {
     /// Founds a cluster with this content. Until the last transaction there is none, so a failure leaves none.
     /// Returns false if there is one already.
     pub async fn restore(&self, state: &State, credentials: Bytes) -> Result<bool, Error> {
-        let leftovers = [OBJECTS, PARTS].map(|folder| Operation::delete(Range::under(folder))).into();
+        let conditions = vec![Compare::held_by(LEADER, self.lease), Compare::absent(FORMAT)];
+        for folder in [OBJECTS, PARTS] {
+            if !self.etcd.clear(Range::under(folder), &conditions).await? {
+                return self.etcd.credentials().await?.map(|_| false).ok_or(Error::Deposed);
+            }
+        }
         let changes: Vec<_> = state.everything().cloned().map(Change::added).collect();
         let objects = layout::units(&changes).into_iter().map(|unit| unit.operations);
-        for then in [leftovers].into_iter().chain(objects).chain([founding(credentials.clone(), state.revision())]) {
-            let conditions = vec![Compare::held_by(LEADER, self.lease), Compare::absent(FORMAT)];
+        for then in objects.chain([founding(credentials, state.revision())]) {
+            let conditions = conditions.clone();
             let verdict = self
                 .etcd
                 .transact(Transaction { conditions, then, otherwise: vec![Operation::read(REVISION)] })
@@ -65,16 +70,28 @@ impl Term {
     }
 }
 
+impl Etcd {
+    /// Deletes what earlier terms left in a range, and tells whether the conditions held. A copy of the request that
+    /// lands late deletes nothing: by then the range may hold what this term has written.
+    async fn clear(&self, range: Range, conditions: &[Compare]) -> Result<bool, Error> {
+        let now_at = self.read(Range::key(LEADER)).await?.header.revision;
+        let conditions = [conditions, &[Compare::unwritten_since(range.clone(), now_at)]].concat();
+        let transaction = Transaction { conditions, then: vec![Operation::delete(range)], otherwise: Vec::new() };
+        Ok(self.transact(transaction).await?.succeeded)
+    }
+}
+
 impl EtcdBackend {
+    fn fence(&self) -> Vec<Compare> {
+        vec![Compare::held_by(LEADER, self.lease), Compare::is(REVISION, self.revision.to_string())]
+    }
+
     async fn write(&mut self, unit: Unit) -> Result<(), Error> {
-        let (before, after) = (self.revision.to_string(), unit.revision.unwrap_or(self.revision));
+        let after = unit.revision.unwrap_or(self.revision);
         let mut then = unit.operations;
         then.extend(unit.revision.map(|revision| Operation::put(REVISION, revision.to_string())));
-        let transaction = Transaction {
-            conditions: vec![Compare::held_by(LEADER, self.lease), Compare::is(REVISION, before)],
-            then,
-            otherwise: [LEADER, REVISION].map(Operation::read).into(),
-        };
+        let transaction =
+            Transaction { conditions: self.fence(), then, otherwise: [LEADER, REVISION].map(Operation::read).into() };
         self.written += transaction.encoded_len();
         let verdict = self.etcd.transact(transaction).await?;
         // A transaction that was sent twice fails the second time, because the first moved the counter.
@@ -124,8 +141,7 @@ impl Backend for EtcdBackend {
             this.revision = state.revision();
             // An earlier term may have staged parts and never published them.
             let unpublished = Range { key: layout::parts_folder(this.revision + 1), ..Range::under(PARTS) };
-            this.write(Unit { operations: vec![Operation::delete(unpublished)], revision: None }).await?;
-            Ok(state)
+            if this.etcd.clear(unpublished, &this.fence()).await? { Ok(state) } else { Err(Error::Deposed) }
         })
     }
 

@@ -95,19 +95,27 @@ impl Operation {
     }
 }
 
-/// A test for equality; `target` says which one of the optional fields is set.
+/// `target` says which one of the optional fields is set.
 #[derive(Clone, Message)]
 pub struct Compare {
+    /// 0 tests for equal, and 2 for less.
+    #[prost(int32, tag = 1)]
+    relation: i32,
     #[prost(int32, tag = 2)]
     target: i32,
     #[prost(string, tag = 3)]
     key: String,
     #[prost(int64, optional, tag = 4)]
     version: Option<i64>,
+    #[prost(int64, optional, tag = 6)]
+    written_at: Option<i64>,
     #[prost(bytes = "bytes", optional, tag = 7)]
     value: Option<Bytes>,
     #[prost(int64, optional, tag = 8)]
     lease: Option<i64>,
+    /// With it, the test must hold for every key of the range.
+    #[prost(string, tag = 64)]
+    end: String,
 }
 
 impl Compare {
@@ -117,6 +125,11 @@ impl Compare {
 
     pub fn is(key: &str, value: impl Into<Bytes>) -> Self {
         Self { target: 3, key: key.into(), value: Some(value.into()), ..Self::default() }
+    }
+
+    /// No key of the range has been written after this revision of etcd's.
+    pub fn unwritten_since(Range { key, end, .. }: Range, revision: i64) -> Self {
+        Self { relation: 2, target: 2, key, end, written_at: Some(revision + 1), ..Self::default() }
     }
 
     pub fn held_by(key: &str, lease: i64) -> Self {

@@ -27,12 +27,10 @@ impl Etcd {
 
     /// Founds a cluster with these keys, unless another server was first. Returns the keys that count.
     pub async fn found(&self, credentials: Bytes) -> Result<Bytes, Error> {
-        self.transact(Transaction {
-            conditions: vec![Compare::absent(FORMAT)],
-            then: founding(credentials, 0),
-            otherwise: vec![],
-        })
-        .await?;
+        // A restore that was cut short has left part of its objects.
+        let leftovers = [OBJECTS, PARTS].map(|folder| Operation::delete(Range::under(folder)));
+        let then = [leftovers.into(), founding(credentials, 0)].concat();
+        self.transact(Transaction { conditions: vec![Compare::absent(FORMAT)], then, otherwise: vec![] }).await?;
         self.credentials().await?.ok_or_else(|| Error::Damaged(CREDENTIALS.into()))
     }
 
