@@ -99,6 +99,35 @@ def test_a_policy_can_warn_and_can_guard_deletion(k, enforce):
     k("delete", "configmap", "kept")
 
 
+def running_pod(k):
+    k.apply(workload(replicas=1, container={"ports": [{"containerPort": 80}]}),
+            {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]}})
+    k.rolled_out("deployment/web")
+    return k.pods()[0]["metadata"]["name"]
+
+
+def test_a_policy_judges_exec_attach_port_forward_and_proxy(k, enforce):
+    pod, parts = running_pod(k), ("pods/exec", "pods/attach", "pods/portforward", "pods/proxy", "services/proxy")
+    enforce([rule(part, operations=["CONNECT"]) for part in parts],
+            validations=[{"expression": "object.?command.orValue([]) == ['true'] || object.?path.orValue('') == '/'",
+                          "messageExpression": "'no %s on %s'.format([object.kind, request.name])"}])
+    eventually(lambda: f"no PodExecOptions on {pod}" in k.attempt("exec", pod, "--", "id").stderr)
+    k("exec", pod, "--", "true")
+    assert "no PodAttachOptions" in k.refused("attach", pod)
+    assert "no PodPortForwardOptions" in k.refused("port-forward", pod, ":80")
+    for target, options in ((f"pods/{pod}", "PodProxyOptions"), ("services/web:80", "ServiceProxyOptions")):
+        url = f"/api/v1/namespaces/{k.namespace}/{target}/proxy/"
+        assert f"no {options}" in k.refused("get", "--raw", f"{url}private")
+        eventually(lambda url=url: Client().raw("GET", url)[0] == 200)
+    k("logs", pod)
+
+
+def test_a_policy_limits_how_long_a_token_lasts(k, enforce):
+    enforce([rule("serviceaccounts/token")], validations=[{"expression": "object.spec.expirationSeconds <= 3600", "message": "too long"}])
+    eventually(lambda: "too long" in k.attempt("create", "token", "default", "--duration=2h").stderr)
+    k("create", "token", "default")
+
+
 def test_a_costly_policy_is_stopped(k, enforce):
     loops = "object.data.all(a, object.data.all(b, object.data.all(c, a != 'x')))"
     enforce([rule()], validations=[{"expression": loops}])
@@ -115,12 +144,18 @@ def test_a_policy_that_does_not_compile_is_refused(k):
 # Webhooks
 
 
+def adding(path, value):
+    patch = [{"op": "add", "path": path, "value": value}]
+    return {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
+
+
 def respond(action, request):
-    """`/stamp/X` appends X to data.trail, `/judge` reads data.verdict, and `/slow` is late."""
+    """`/stamp/X` appends X to data.trail, `/judge` reads data.verdict, `/slow` is late, and `/echo` only prints a command."""
+    if action[0] == "echo":
+        return adding("/command/0", "echo")
     data = (request["object"] or request["oldObject"]).get("data", {})
     if action[0] == "stamp":
-        patch = [{"op": "add", "path": "/data", "value": data | {"trail": data.get("trail", "") + action[1]}}]
-        return {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
+        return adding("/data", data | {"trail": data.get("trail", "") + action[1]})
     if action[0] == "slow":
         time.sleep(3)
     if data.get("verdict") == "no":
@@ -203,6 +238,21 @@ def test_a_validating_webhook_sees_the_request_and_can_warn_or_deny(k, install, 
     assert "system:masters" in seen["userInfo"]["groups"]
     k("delete", "configmap", "settings")
     assert (server.requests[-1]["operation"], server.requests[-1]["object"]) == ("DELETE", None)
+
+
+def test_webhooks_see_and_change_the_options_of_an_exec(k, install, hook, server):
+    pod, rules = running_pod(k), [rule("pods/exec", operations=["CONNECT"])]
+    unlabelled = {"matchExpressions": [{"key": "any", "operator": "DoesNotExist"}]}
+    install("ValidatingWebhookConfiguration", webhooks=[hook("judge", rules=rules), hook("slow", rules=rules, objectSelector=unlabelled)])
+    install("MutatingWebhookConfiguration", webhooks=[hook("echo", rules=rules)])
+    eventually(lambda: k.attempt("exec", pod, "--", "false").stdout == "false\n")
+    server.requests.clear()
+    k("exec", pod, "--", "id", "-u")
+    _, seen = server.requests
+    assert [seen[field] for field in ("operation", "name", "subResource", "oldObject", "options")] == ["CONNECT", pod, "exec", None, None]
+    assert (seen["kind"]["kind"], seen["resource"]["resource"]) == ("PodExecOptions", "pods")
+    assert seen["object"] == {"apiVersion": "v1", "kind": "PodExecOptions", "container": "app", "command": ["echo", "id", "-u"],
+                              "stdout": True, "stderr": True}
 
 
 def test_a_late_webhook_fails_the_write_or_is_ignored_and_holds_up_nothing_else(k, install, hook, server):

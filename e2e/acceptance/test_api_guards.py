@@ -66,6 +66,16 @@ def test_deep_nesting_and_alias_bombs_are_refused(k, api):
 
 
 @muster_only
+def test_a_key_that_the_json_library_reserves_is_refused_however_it_arrives(k, api):
+    url, key = f"/apis/apps/v1/namespaces/{k.namespace}/controllerrevisions", "$serde_json::private::RawValue"
+    revision = {"metadata": {"name": "odd"}, "revision": 1, "data": {"a": 1}}
+    made = api.call("POST", url, revision | {"data": {"a": 1, key: 1}})
+    api.must("POST", url, revision)
+    patched = api.call("PATCH", f"{url}/odd", [{"op": "add", "path": f"/data/{key}", "value": 1}], "application/json-patch+json")
+    assert [(code, "a key may not start with" in status["message"]) for code, status in (made, patched)] == [(400, True), (422, True)]
+
+
+@muster_only
 def test_a_user_with_too_many_requests_open_gets_429_and_others_do_not(k, api):
     token, url = robot(k, "--verb=create,list --resource=configmaps"), core(k, "configmaps")
     with ExitStack() as stalled:
@@ -173,6 +183,14 @@ def test_a_token_secret_is_filled_and_goes_with_its_account(k):
     eventually(lambda: not k.items("secrets") and status_with(token) == 401)
 
 
+@muster_only
+def test_a_token_secret_that_comes_just_before_its_account_is_filled(k):
+    metadata = {"name": "early", "annotations": {"kubernetes.io/service-account.name": "late"}}
+    k.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/service-account-token"},
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "late"}})
+    eventually(lambda: k.get("secret", "early")["data"]["token"])
+
+
 # Rights
 
 
@@ -193,6 +211,20 @@ def test_a_right_to_patch_or_to_one_name_reaches_no_further(k, api):
     manifest = b"{apiVersion: v1, kind: ConfigMap, metadata: {name: new}}"
     headers = {"Content-Type": "application/apply-patch+yaml", **bearer(token)}
     assert api.raw("PATCH", core(k, "configmaps/new?fieldManager=robot"), manifest, headers)[0] == 403
+
+
+def test_a_right_to_patch_does_not_bring_back_what_was_deleted_while_the_body_was_sent(k, api):
+    token = robot(k, "--verb=patch,list --resource=configmaps")
+    eventually(lambda: status_with(token, core(k, "configmaps")) == 200)
+    k("create", "configmap", "brief")
+    manifest = b"{apiVersion: v1, kind: ConfigMap, metadata: {name: brief}}"
+    headers = {"Content-Type": "application/apply-patch+yaml", "Content-Length": str(len(manifest)), **bearer(token)}
+    with closing(Client().connection) as slow:
+        slow.request("PATCH", core(k, "configmaps/brief?fieldManager=robot"), headers=headers)
+        k("delete", "configmap", "brief")
+        slow.send(manifest)
+        assert slow.getresponse().status in (403, 404)
+    assert api.call("GET", core(k, "configmaps/brief"))[0] == 404
 
 
 def test_the_admin_of_one_namespace_sees_no_other(k):
@@ -225,6 +257,18 @@ def test_the_audit_log_tells_who_changed_the_replicas_and_holds_no_secret(k):
     assert log.stat().st_mode & 0o777 == 0o600
     secret = ["-e", "open-sesame", "-e", base64.b64encode(b"open-sesame").decode()]
     assert subprocess.run(["grep", *secret, log, log.parent.parent / "muster.log"], check=False).returncode == 1
+
+
+@muster_only
+def test_the_audit_log_has_a_write_whose_impersonation_was_refused(k):
+    log = Path(os.environ["KUBECONFIG"]).with_name("audit.log")
+    k.refused(f"--token={robot(k)}", "--as=admin", "delete", "--raw", core(k, "secrets/any"))
+
+    def attempts():
+        entries = map(json.loads, log.read_text().rpartition("\n")[0].splitlines())
+        return [(entry["verb"], entry["code"]) for entry in entries if entry["user"] == f"system:serviceaccount:{k.namespace}:robot"]
+
+    eventually(lambda: attempts() == [("delete", 403)])
 
 
 def test_metrics_count_requests(k, api):

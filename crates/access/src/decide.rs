@@ -12,6 +12,12 @@ pub fn account_username(namespace: &str, name: &str) -> Text {
     format!("{ACCOUNT_PREFIX}{namespace}:{name}").into()
 }
 
+/// With the groups that every account is in.
+pub fn account_user(namespace: &str, name: &str) -> User {
+    let groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}").into()];
+    User { username: account_username(namespace, name), groups, ..User::default() }
+}
+
 /// The namespace and name of the service account that goes by this user name.
 pub fn split_account_username(username: &str) -> Option<(&str, &str)> {
     username.strip_prefix(ACCOUNT_PREFIX)?.split_once(':')
@@ -107,8 +113,13 @@ pub fn rules_of<'a>(state: &'a State, user: &User, namespace: &str) -> Vec<&'a R
     grants(state, user, namespace).flat_map(|grant| grant.rules).collect()
 }
 
+pub fn is_allowed(state: &State, user: &User, attempt: &Attempt) -> bool {
+    user.is_master() || grant_for(state, user, attempt).is_some()
+}
+
+/// [`is_allowed`], with the refusal that a client gets.
 pub fn authorize(state: &State, user: &User, attempt: &Attempt) -> Result<(), ApiError> {
-    if user.is_master() || grant_for(state, user, attempt).is_some() {
+    if is_allowed(state, user, attempt) {
         return Ok(());
     }
     let who = format!("User {:?} cannot {}", user.username, attempt.verb);

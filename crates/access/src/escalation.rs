@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::decide::{Binding, Role};
-use crate::{Attempt, RBAC_GROUP, Rule, Target, authorize, rules_of};
+use crate::{Attempt, RBAC_GROUP, Rule, Target, is_allowed, rules_of};
 
 /// A rule grants the product of its lists: 2 groups, 3 resources and 4 verbs are 24 rights. `admin` has about 450.
 const MOST_RIGHTS: usize = 20_000;
@@ -28,7 +28,7 @@ pub fn prevent_escalation(
     let (namespace, name) = (text("namespace"), text("name"));
     let may = |verb, resource: &Resource, name| {
         let target = Target::objects(RBAC_GROUP, resource.plural(), name);
-        authorize(state, user, &Attempt { verb, namespace, target }).is_ok()
+        is_allowed(state, user, &Attempt { verb, namespace, target })
     };
     let must_hold = |rules: &[Rule]| {
         check_held(&rules_of(state, user, namespace), rules).map_err(|problem| {

@@ -10,7 +10,9 @@ mod rule;
 mod tests;
 
 pub use built_in::built_in_objects;
-pub use decide::{Grant, account_username, authorize, grant_for, rules_of, split_account_username};
+pub use decide::{
+    Grant, account_user, account_username, authorize, grant_for, is_allowed, rules_of, split_account_username,
+};
 pub use escalation::prevent_escalation;
 pub use rule::{Attempt, Rule, Target};
 

@@ -2,7 +2,7 @@
 
 use muster_kinds::Kind;
 use muster_model::{Labels, Resource, Selector, Text};
-use muster_registry::Review;
+use muster_registry::{Operation, Review};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -52,8 +52,9 @@ impl Matching {
 
     fn admits(&self, review: &Review, object: Option<&Value>) -> bool {
         let selects = |selector: &Selector, object: &Value| {
-            selector.is_empty()
-                || selector.matches(&Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default())
+            // The options of a connection cannot have labels, so they do not even match `DoesNotExist`.
+            let labels = || Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default();
+            selector.is_empty() || (review.operation != Operation::Connect && selector.matches(&labels()))
         };
         let mut objects = object.into_iter().chain(review.old);
         let is_in_scope = if review.kind.resource == Resource::Namespaces {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use muster_access::{Attempt, Target, grant_for};
+use muster_access::{Attempt, Target, account_user, is_allowed};
 use muster_kinds::Kind;
 use muster_model::{Object, State, User};
 use muster_registry::{Operation, Review};
@@ -22,6 +22,7 @@ pub(crate) fn operation_name(operation: Operation) -> &'static str {
         Operation::Create => "CREATE",
         Operation::Update => "UPDATE",
         Operation::Delete => "DELETE",
+        Operation::Connect => "CONNECT",
     }
 }
 
@@ -35,15 +36,16 @@ impl<'a> Subject<'a> {
         };
         let resource_of = |kind: &Kind| json!({"group": kind.group, "version": kind.version, "resource": kind.plural});
         let options = match review.operation {
-            Operation::Create => "CreateOptions",
-            Operation::Update => "UpdateOptions",
-            Operation::Delete => "DeleteOptions",
+            Operation::Create => Some("CreateOptions"),
+            Operation::Update => Some("UpdateOptions"),
+            Operation::Delete => Some("DeleteOptions"),
+            Operation::Connect => None,
         };
         let mut request = json!({
             "kind": kind_of(shown_as), "resource": resource_of(shown_as),
             "requestKind": kind_of(review.kind), "requestResource": resource_of(review.kind),
             "operation": operation_name(review.operation), "userInfo": review.user, "dryRun": review.dry_run,
-            "options": {"apiVersion": "meta.k8s.io/v1", "kind": options},
+            "options": options.map(|kind| json!({"apiVersion": "meta.k8s.io/v1", "kind": kind})),
         });
         let (key, subresource) = (review.key, review.subresource);
         for (field, text) in [
@@ -64,7 +66,7 @@ impl<'a> Subject<'a> {
     pub fn bindings(&self, review: &Review) -> Vec<Binding<'static>> {
         let datum = |object: &Option<Cow<Value>>| object.as_deref().map_or(Datum::Null, cel::from_json);
         let (state, user) = (review.state.clone(), review.user.clone());
-        let decide: cel::Decide = Arc::new(move |question| is_allowed(&state, &user, question));
+        let decide: cel::Decide = Arc::new(move |question| answer(&state, &user, question));
         let own_resource = [
             ("group", &*review.kind.group),
             ("resource", &review.kind.plural),
@@ -96,13 +98,9 @@ pub(crate) fn convert<'v>(review: &Review, object: Cow<'v, Value>, from: &Kind, 
     Cow::Owned(to.from_stored(&Object::encode(from.resource.clone(), from.to_stored(object.into_owned()), 0)))
 }
 
-fn is_allowed(state: &State, requester: &User, question: &Question) -> bool {
+fn answer(state: &State, requester: &User, question: &Question) -> bool {
     let part = |name: &str| question.get(name).map_or("", String::as_str);
-    let account = part("serviceAccount").split_once(':').map(|(namespace, name)| User {
-        username: muster_access::account_username(namespace, name),
-        groups: vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}").into()],
-        ..User::default()
-    });
+    let account = part("serviceAccount").split_once(':').map(|(namespace, name)| account_user(namespace, name));
     let target = match part("path") {
         "" => Target::Objects {
             group: part("group"),
@@ -113,6 +111,5 @@ fn is_allowed(state: &State, requester: &User, question: &Question) -> bool {
         path => Target::Path(path),
     };
     let user = account.as_ref().unwrap_or(requester);
-    user.is_master()
-        || grant_for(state, user, &Attempt { verb: part("check"), namespace: part("namespace"), target }).is_some()
+    is_allowed(state, user, &Attempt { verb: part("check"), namespace: part("namespace"), target })
 }

@@ -7,7 +7,7 @@ use muster_kinds::Kind;
 use muster_model::{ApiError, Resource, State, Text, stable_hash};
 use muster_registry::{Call, Interrupt, Review};
 use muster_schema::cel::Budget;
-use muster_schema::{Patch, Schema};
+use muster_schema::{Patch, Schema, decode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -103,7 +103,10 @@ impl Webhook {
         let object = object
             .ok_or_else(|| broken("attempted to modify the object, which is not supported for this operation"))?;
 
-        let foreign = foreign_body(review).and_then(|(api_version, kind)| Schema::built_in(api_version, kind));
+        let foreign = foreign_body(review).map(|(api_version, kind)| {
+            // The options of a connection are not in the table; the server checks them.
+            Schema::built_in(api_version, kind).unwrap_or_else(Schema::free_form)
+        });
         let schema = foreign.as_ref().unwrap_or_else(|| kind.schema());
         let shown = convert(review, Cow::Borrowed(object), review.kind, kind).into_owned();
         let patched =
@@ -189,11 +192,10 @@ fn read(answer: Value, uid: &str) -> Result<(Response, Option<Patch>), String> {
     if response.patch_type.as_deref() != Some("JSONPatch") {
         return Err(invalid("webhook returned response.patch but not response.patchType JSONPatch"));
     }
-    let operations =
-        BASE64_STANDARD.decode(encoded).ok().and_then(|json| serde_json::from_slice::<Option<Vec<Value>>>(&json).ok());
-    let operations = operations.ok_or_else(|| invalid("response.patch is not a JSON patch in base64"))?;
-    Ok((
-        response,
-        operations.filter(|operations| !operations.is_empty()).map(|operations| Patch::Json(operations.into())),
-    ))
+    let patch = match BASE64_STANDARD.decode(encoded).ok().and_then(|json| decode::json(json).ok()) {
+        Some(Value::Null) => None,
+        Some(Value::Array(operations)) => (!operations.is_empty()).then(|| Patch::Json(operations.into())),
+        _ => return Err(invalid("response.patch is not a JSON patch in base64")),
+    };
+    Ok((response, patch))
 }

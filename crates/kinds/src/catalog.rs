@@ -70,28 +70,13 @@ impl Catalog {
         self.0.by_kind.get(kind)?.iter().find(|kind| kind.api_version == api_version)
     }
 
-    /// The preferred version of a kind in a group.
-    pub fn by_group_and_kind(&self, group: &str, kind: &str) -> Option<&Arc<Kind>> {
-        self.0.by_kind.get(kind)?.iter().find(|kind| kind.group == group)
-    }
-
     /// The version that a resource's objects are stored in, which need not be served.
     pub fn stored(&self, resource: &Resource) -> Option<&Arc<Kind>> {
         self.0.by_resource.get(resource)
     }
 
-    /// One kind for each resource that holds objects.
-    pub fn all_stored(&self) -> impl Iterator<Item = &Arc<Kind>> {
-        self.0.by_resource.values()
-    }
-
     /// Every served kind, in discovery's order: built-in groups first, and a kind's preferred version before its others.
     pub fn all(&self) -> impl Iterator<Item = &Arc<Kind>> {
         self.0.kinds.iter()
-    }
-
-    /// Whether both are clones of one catalog, so that what was derived from one holds for the other.
-    pub fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
     }
 }

@@ -71,7 +71,7 @@ fn autoscaler_to_v2(autoscaler: &mut Value) {
     let schema = muster_schema::Schema::built_in("autoscaling/v2", "HorizontalPodAutoscaler");
     let mut annotations = autoscaler.child("metadata").remove("annotations");
     for (part, field, annotation) in CARRIED {
-        let Ok(value) = serde_json::from_str::<Value>(annotations.remove(annotation).text()) else { continue };
+        let Ok(value) = muster_schema::decode::json(annotations.remove(annotation).text()) else { continue };
         // An annotation is free text: only what fits the schema is taken from it.
         let mut carried = json!({part: {field: value}});
         if schema.as_ref().is_some_and(|schema| schema.normalize(&mut carried).is_ok()) {

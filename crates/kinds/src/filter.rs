@@ -14,6 +14,7 @@ use crate::{Kind, parse_label_selector};
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     labels: Selector,
+    /// Sorted, so that a field is decoded once however often it is named.
     terms: Vec<Term>,
 }
 
@@ -42,12 +43,18 @@ impl Filter {
             let unsupported = || ApiError::bad_request(format!("field label not supported: {label}"));
             Ok(Term { source: source(kind, &label).ok_or_else(unsupported)?, label: label.into(), equal, value })
         });
-        Ok(Self { labels, terms: terms.collect::<Result<_, _>>()? })
+        let mut terms = terms.collect::<Result<Vec<_>, _>>()?;
+        terms.sort_by(|one, other| one.label.cmp(&other.label));
+        Ok(Self { labels, terms })
     }
 
     pub fn matches(&self, stored: &Object) -> bool {
+        let holds = |of_one_field: &[Term]| {
+            let actual = of_one_field[0].source.read(stored);
+            of_one_field.iter().all(|term| (actual == term.value) == term.equal)
+        };
         self.labels.matches(&stored.meta.labels)
-            && self.terms.iter().all(|term| (term.source.read(stored) == term.value) == term.equal)
+            && self.terms.chunk_by(|one, other| one.label == other.label).all(holds)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -160,6 +167,7 @@ mod tests {
         assert_eq!(matches("metadata.name==a,spec.nodeName=n,status.phase!=Failed"), Ok(true));
         assert_eq!(matches("spec.restartPolicy=Never,spec.hostNetwork=false,status.podIP="), Ok(true));
         assert_eq!(matches("spec.nodeName="), Ok(false));
+        assert_eq!(matches("spec.restartPolicy!=Always,metadata.name=a,spec.restartPolicy!=Never"), Ok(false));
         assert_eq!(matches("spec.priority=1").unwrap_err().message, "field label not supported: spec.priority");
     }
 

@@ -1,5 +1,7 @@
 //! Reading and editing JSON by dotted paths. A value of an unexpected shape reads as empty and is left alone.
 
+use std::collections::BTreeMap;
+
 use muster_model::Quantity;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -27,6 +29,11 @@ pub trait Read {
     /// The entry of a list whose `key` is `wanted`.
     fn find(&self, key: &str, wanted: &str) -> &Value {
         self.list().iter().find(|item| item[key] == wanted).unwrap_or(&NULL)
+    }
+
+    /// What [`Self::find`] would give for each name, for a loop that asks about many.
+    fn by_name(&self) -> BTreeMap<&str, &Value> {
+        self.list().iter().rev().map(|item| (item["name"].text(), item)).collect()
     }
 }
 

@@ -183,7 +183,7 @@ impl Kind {
         if self.serves_as_stored(stored) { stored.json() } else { self.from_stored(stored).to_string().into() }
     }
 
-    pub fn serves_as_stored(&self, stored: &Object) -> bool {
+    fn serves_as_stored(&self, stored: &Object) -> bool {
         match &self.custom {
             Some(custom) => stored.api_version == self.api_version && !custom.may_postdate(stored),
             None => self.row.view.is_none(),

@@ -31,9 +31,6 @@ const fn any(within: Within, paths: &'static [&'static str], consequence: &'stat
 const NO_DRIVERS: &str = "muster runs no storage drivers";
 const POD_FAILS: &str = "the pod fails with reason UnsupportedSetting";
 const IPV4_ONLY: &str = "muster's network is IPv4 only";
-const NO_CONNECT: &str = "admission does not see CONNECT requests, such as exec; restrict them with RBAC";
-const POLICY: Within = Within::Kinds(&["ValidatingAdmissionPolicy"]);
-const WEBHOOKS: Within = Within::Kinds(&["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]);
 const SERVICE: Within = Within::Kinds(&["Service"]);
 
 /// The volume types that muster mounts, and the other objects found beside them.
@@ -62,6 +59,19 @@ static TABLE: &[Unhonoured] = &[
         &[""],
         NO_DRIVERS,
     ),
+    Unhonoured {
+        when: |labels| {
+            let mut modes = ["enforce", "warn", "audit"].iter();
+            modes.any(|mode| {
+                matches!(labels[format!("pod-security.kubernetes.io/{mode}")].text(), "baseline" | "restricted")
+            })
+        },
+        ..any(
+            Within::Kinds(&["Namespace"]),
+            &["metadata.labels"],
+            "no pod is checked against a pod-security.kubernetes.io level; use a ValidatingAdmissionPolicy",
+        )
+    },
     any(Within::Kinds(&["IPAddress", "ServiceCIDR"]), &[""], "Services take their addresses from one fixed range"),
     Unhonoured { when: needs_a_driver, ..any(Within::Kinds(&["PersistentVolume"]), &["spec"], NO_DRIVERS) },
     any(
@@ -112,15 +122,7 @@ static TABLE: &[Unhonoured] = &[
         &["spec.conversion.webhook"],
         "versions are converted by changing apiVersion alone",
     ),
-    any(POLICY, &["spec.auditAnnotations"], "they are not evaluated"),
-    Unhonoured {
-        when: |operation| operation == "CONNECT",
-        ..any(WEBHOOKS, &["webhooks.rules.operations"], NO_CONNECT)
-    },
-    Unhonoured {
-        when: |operation| operation == "CONNECT",
-        ..any(POLICY, &["spec.matchConstraints.resourceRules.operations"], NO_CONNECT)
-    },
+    any(Within::Kinds(&["ValidatingAdmissionPolicy"]), &["spec.auditAnnotations"], "they are not evaluated"),
 ];
 
 const POD_SPECS: [(&str, &[&str]); 4] = [

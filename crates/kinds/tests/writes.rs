@@ -148,6 +148,11 @@ fn only_what_is_not_honoured_is_warned_of() {
     assert_eq!(warnings("Deployment"), [""; 0]);
     assert_eq!(warnings("CSINode"), ["CSINode is stored but not honoured: muster runs no storage drivers"]);
     assert!(warnings("Pod").iter().any(|warning| warning.starts_with("spec.containers.volumeDevices is stored")));
+    for (level, count) in [("restricted", 1), ("privileged", 0)] {
+        let labels = json!({"pod-security.kubernetes.io/enforce": level});
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "a", "labels": labels}});
+        assert_eq!(with_kind(&namespace, |kind| kind.warnings(&namespace)).len(), count);
+    }
 }
 
 #[test]
@@ -166,4 +171,65 @@ fn a_pods_status_column_names_what_holds_it_up() {
         let cells = with_kind(&pod, |kind| kind.cells(&Object::encode(Resource::Pods, pod.clone(), 1), Time::EPOCH));
         assert_eq!(cells[1..4].iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "), shown);
     }
+}
+
+#[test]
+fn a_pods_row_counts_its_sidecars_restarts_and_gates() {
+    let ended = json!({"terminated": {"exitCode": 1, "finishedAt": "1970-01-01T00:01:00Z"}});
+    let running = |name| json!({"name": name, "ready": true, "started": true, "restartCount": 1, "state": {"running": {}}, "lastState": ended});
+    let done = json!({"name": "setup", "restartCount": 5, "state": {"terminated": {"exitCode": 0}}});
+    let pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "creationTimestamp": "1970-01-01T00:00:00Z"},
+        "spec": {
+            "nodeName": "here", "containers": [{"name": "main"}], "readinessGates": [{"conditionType": "a"}, {"conditionType": "b"}],
+            "initContainers": [{"name": "setup"}, {"name": "side", "restartPolicy": "Always"}],
+        },
+        "status": {
+            "phase": "Running", "podIP": "10.244.0.2", "conditions": [{"type": "a", "status": "True"}, {"type": "b", "status": "False"}],
+            "initContainerStatuses": [done, running("side")], "containerStatuses": [running("main")],
+        },
+    });
+    let stored = Object::encode(Resource::Pods, pod.clone(), 1);
+    let cells = with_kind(&pod, |kind| kind.cells(&stored, Time::from_unix_seconds(100)));
+    assert_eq!(cells, ["web", "2/2", "Running", "2 (40s ago)", "100s", "10.244.0.2", "here", "<none>", "1/2"]);
+}
+
+#[test]
+fn among_many_containers_the_one_that_ended_for_good_may_not_run_again() {
+    let each =
+        |state: Value| -> Value { (0..20_000).map(|n| json!({"name": format!("c{n}"), "state": state})).collect() };
+    let mut old = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "many"},
+        "spec": {"restartPolicy": "Never", "containers": each(Value::Null)}, "status": {"containerStatuses": each(json!({"running": {}}))},
+    });
+    let new = old.clone();
+    old["status"]["containerStatuses"][19_999]["state"] = json!({"terminated": {"exitCode": 1}});
+    let faults = with_kind(&new, |kind| kind.validate(&new, Some(&old), "status"));
+    assert_eq!(faults.iter().map(|fault| &fault.field).collect::<Vec<_>>(), ["status.containerStatuses[19999].state"]);
+}
+
+#[test]
+fn an_ephemeral_container_aims_at_a_container_and_then_stays_as_it_is() {
+    let pod = create(sample("Pod"));
+    let with = |target: &Value, image| {
+        let mut pod = pod.clone();
+        pod["spec"]["ephemeralContainers"] = json!([{"name": "debug", "image": image, "targetContainerName": target}]);
+        pod
+    };
+    let add = |new, old| write(new, Some(old), "ephemeralcontainers").unwrap();
+    assert_eq!(add(with(&json!("debug"), "a"), &pod).1, ["spec.ephemeralContainers[0].targetContainerName"]);
+    let target = &pod["spec"]["containers"][0]["name"];
+    let (added, faults) = add(with(target, "a"), &pod);
+    assert_eq!(faults, [""; 0]);
+    for later in [with(target, "b"), pod.clone()] {
+        assert_eq!(add(later, &added).1, ["spec.ephemeralContainers"]);
+    }
+}
+
+#[test]
+fn a_name_is_bounded_and_never_changes() {
+    let role = |name: String| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}});
+    let old = create(role("x".repeat(4096)));
+    assert_eq!(write(role("x".repeat(4097)), None, "").unwrap().1, ["metadata.name"]);
+    assert_eq!(write(role("other".into()), Some(&old), "").unwrap().1, ["metadata.name"]);
 }

@@ -47,6 +47,8 @@ pub enum Operation {
     Create,
     Update,
     Delete,
+    /// An exec, attach, port-forward or proxy request, whose object is its options.
+    Connect,
 }
 
 /// Why a write did not get to its end.

@@ -36,11 +36,15 @@ pub struct Options {
     /// Empty only for muster's own writes; what they create has no managed fields until someone applies it.
     pub field_manager: Text,
     pub field_validation: FieldValidation,
+    /// The paths of the keys that came twice in the body.
+    pub duplicates: Vec<String>,
     /// An apply takes the fields that it conflicts on.
     pub force: bool,
+    /// An update or an apply creates nothing, since the user may not.
+    pub only_existing: bool,
 }
 
-/// What becomes of a request with unknown fields.
+/// What becomes of a request with unknown or duplicate fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FieldValidation {
     Ignore,
@@ -93,7 +97,7 @@ impl Request {
                 field_manager: manager.into(),
                 field_validation: FieldValidation::Strict,
                 force: true,
-                dry_run: false,
+                ..Options::default()
             },
         })
     }

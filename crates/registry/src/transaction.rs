@@ -92,9 +92,10 @@ impl<'a> Transaction<'a> {
         if !body["metadata"].is_object() {
             body["metadata"] = Value::Object(Default::default());
         }
-        let complaints = unknown.iter().map(|path| format!("unknown field {path:?}"));
+        let duplicates = self.options.duplicates.iter().map(|path| format!("duplicate field {path:?}"));
+        let complaints = duplicates.chain(unknown.iter().map(|path| format!("unknown field {path:?}")));
         match self.options.field_validation {
-            FieldValidation::Strict if !unknown.is_empty() => {
+            FieldValidation::Strict if !unknown.is_empty() || !self.options.duplicates.is_empty() => {
                 let version = api_version.rsplit('/').next().unwrap_or_default();
                 let complaints = complaints.collect::<Vec<_>>().join(", ");
                 return Err(ApiError::bad_request(format!(

@@ -18,7 +18,7 @@ impl Transaction<'_> {
     }
 
     fn may_create(&self) -> bool {
-        self.subresource.is_empty() && self.state().get(&self.key).is_none()
+        !self.options.only_existing && self.subresource.is_empty() && self.state().get(&self.key).is_none()
     }
 
     pub fn replace(&mut self, mut object: Value) -> Written {

@@ -2,7 +2,26 @@
 
 use serde_json::Value;
 
+use crate::path::Path;
+
 pub(crate) type Map = serde_json::Map<String, Value>;
+
+/// serde_json gives such keys a meaning of its own, so an object that was stored with one could not be read back.
+const RESERVED_PREFIX: &str = "$serde_json::private::";
+
+pub(crate) fn is_reserved(key: &str) -> bool {
+    key.starts_with(RESERVED_PREFIX)
+}
+
+pub(crate) fn has_reserved_key(value: &Value) -> bool {
+    items(value).iter().any(has_reserved_key)
+        || entries(value).any(|(key, child)| is_reserved(key) || has_reserved_key(child))
+}
+
+/// The refusal of a reserved key somewhere under `path`.
+pub(crate) fn reserved(path: &Path) -> String {
+    format!("{}: a key may not start with {RESERVED_PREFIX}", path.shown())
+}
 
 pub(crate) fn type_name(value: &Value) -> &'static str {
     match value {

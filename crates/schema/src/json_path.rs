@@ -233,7 +233,7 @@ impl Parser<'_> {
         }
         let (literal, rest) = self.rest.split_at(self.rest.find(')').unwrap_or(0));
         self.rest = rest;
-        serde_json::from_str(literal)
+        crate::decode::json(literal)
             .map(Operand::Literal)
             .map_err(|_| format!("cannot compare with {literal:?} in JSONPath"))
     }

@@ -21,7 +21,7 @@ use serde_json::Value;
 
 pub use crate::apply::{Manager, keep_times_if_unchanged};
 pub use crate::json_path::JsonPath;
-use crate::node::Link;
+use crate::node::{Link, Shape};
 use crate::normalize::Normalizer;
 pub use crate::patch::Patch;
 use crate::path::Path;
@@ -41,6 +41,11 @@ impl Schema {
     /// Also knows bodies that are never stored: `Scale`, `Binding`, `Eviction`, `DeleteOptions`, the reviews.
     pub fn built_in(api_version: &str, kind: &str) -> Option<Self> {
         table::serving(api_version, kind).map(|entry| Self { root: Link::Named(entry) })
+    }
+
+    /// Takes any object as it is.
+    pub fn free_form() -> Self {
+        Self { root: Shape::Any.into() }
     }
 
     pub fn is_custom(&self) -> bool {

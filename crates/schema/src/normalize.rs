@@ -45,8 +45,8 @@ impl Normalizer {
                 .iter_mut()
                 .enumerate()
                 .try_for_each(|(index, item)| self.walk(&list.items, item, &path.index(index), depth + 1)),
-            (Shape::Any, _) => within_depth(value, path, depth),
-            _ if node.constraints.is_some() => within_depth(value, path, depth),
+            (Shape::Any, _) => check_free_form(value, path, MAX_DEPTH - depth),
+            _ if node.constraints.is_some() => check_free_form(value, path, MAX_DEPTH - depth),
             (_, Value::Null) if self.as_written => Ok(()),
             (_, Value::Null) => {
                 *value = zero(node);
@@ -99,6 +99,9 @@ impl Normalizer {
             }
             return Ok(false);
         };
+        if json::is_reserved(key) {
+            return Err(json::reserved(path));
+        }
         if value.is_null() {
             if self.as_written {
                 return Ok(true);
@@ -115,7 +118,6 @@ impl Normalizer {
     }
 
     fn scalar(&mut self, scalar: Scalar, value: &mut Value, path: &Path, depth: usize) -> Result<(), Fault> {
-        let is_too_deep_a_field_set = scalar == Scalar::FieldSet && json::depth(value) > MAX_DEPTH + 1;
         match (scalar, &mut *value) {
             (Scalar::Bool | Scalar::SchemaOrBool, Value::Bool(_))
             | (Scalar::Double, Value::Number(_))
@@ -142,14 +144,15 @@ impl Normalizer {
             (Scalar::Quantity, Value::String(_) | Value::Number(_)) => {
                 *value = Quantity::deserialize(&*value).map_err(|why| format!("{path}: {why}"))?.to_string().into();
             }
-            (Scalar::Json, _) => within_depth(value, path, depth)?,
+            (Scalar::Json, _) => check_free_form(value, path, MAX_DEPTH - depth)?,
             // A manager's fields mirror the whole object, in which each leaf becomes `{}`.
-            (Scalar::FieldSet, _) if is_too_deep_a_field_set => return Err(too_deep(path)),
-            (Scalar::FieldSet, _) => {}
+            (Scalar::FieldSet, _) => check_free_form(value, path, MAX_DEPTH + 1)?,
             (Scalar::SchemaOrBool | Scalar::SchemaOrSchemas | Scalar::SchemaOrStrings, Value::Object(_)) => {
                 self.walk(table::named(table::CRD_SCHEMA).node(), value, path, depth)?;
             }
-            (Scalar::SchemaOrSchemas | Scalar::SchemaOrStrings, Value::Array(_)) => within_depth(value, path, depth)?,
+            (Scalar::SchemaOrSchemas | Scalar::SchemaOrStrings, Value::Array(_)) => {
+                check_free_form(value, path, MAX_DEPTH - depth)?
+            }
             _ => return Err(mismatch(path, value, go_name(scalar))),
         }
         Ok(())
@@ -184,8 +187,12 @@ fn is_empty(value: &Value) -> bool {
     }
 }
 
-fn within_depth(value: &Value, path: &Path, depth: usize) -> Result<(), Fault> {
-    if depth + json::depth(value) > MAX_DEPTH { Err(too_deep(path)) } else { Ok(()) }
+/// For a value of which the schema says nothing.
+fn check_free_form(value: &Value, path: &Path, most_levels: usize) -> Result<(), Fault> {
+    if json::depth(value) > most_levels {
+        return Err(too_deep(path));
+    }
+    if json::has_reserved_key(value) { Err(json::reserved(path)) } else { Ok(()) }
 }
 
 fn too_deep(path: &Path) -> Fault {

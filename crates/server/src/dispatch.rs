@@ -26,7 +26,7 @@ const BODY_BYTES_PER_SEAT: usize = 256 * 1024;
 pub(crate) async fn answer(server: Arc<Server>, peer: Arc<Peer>, request: Request<Incoming>) -> Reply {
     let (started, mut series) = (Instant::now(), Series::default());
     let mut audited = None;
-    let answer = admit(&server, peer, request, &mut series, &mut audited).await;
+    let answer = route_request(&server, peer, request, &mut series, &mut audited).await;
     let reply = answer.unwrap_or_else(|error| {
         if error.code == 500 {
             tracing::error!(verb = series.verb, %error, "request failed");
@@ -41,7 +41,7 @@ pub(crate) async fn answer(server: Arc<Server>, peer: Arc<Peer>, request: Reques
     reply
 }
 
-async fn admit(
+async fn route_request(
     server: &Arc<Server>,
     peer: Arc<Peer>,
     request: Request<Incoming>,
@@ -67,21 +67,23 @@ async fn admit(
     let seat = seats.take(&actor.username, 1 + body.most_bytes() / BODY_BYTES_PER_SEAT).ok_or_else(|| {
         ApiError::new(429, "TooManyRequests", "Too many requests, please try again later.").retry_after(1)
     })?;
-    let user = impersonate(&actor, &head.headers, &state)?.map_or_else(|| actor.clone(), Arc::new);
+    let user = impersonate(&actor, &head.headers, &state).map(|other| other.map_or_else(|| actor.clone(), Arc::new));
 
     let Some(route) = route else {
         let verb = head.method.as_str().to_ascii_lowercase();
         let target = Target::Path(if path.len() > 1 { path.trim_end_matches('/') } else { &path });
-        authorize(&state, &user, &Attempt { verb: &verb, namespace: "", target })?;
+        authorize(&state, &*user?, &Attempt { verb: &verb, namespace: "", target })?;
         return paths::private(server, &peer, &head, path.trim_matches('/'), &query).await;
     };
     let verb = verb.ok_or_else(method_not_allowed)?;
     series.verb = verb;
+    // A refused impersonation ends the request only once the audit log has its entry.
+    let (refusal, user) = (user.as_ref().err().cloned(), user.unwrap_or_else(|_| actor.clone()));
     let mut call = Call { server: server.clone(), peer, head, body, route, query, verb, user, state, now, seat };
     *audited = audit::Pending::start(&call, actor);
     let kind = server.cluster.catalog().find(&call.route.group, &call.route.version, &call.route.plural).cloned();
     series.resource = kind.as_ref().map(|kind| kind.resource.clone());
-    check_access(&call, kind.as_deref())?;
+    refusal.map_or_else(|| check_access(&call, kind.as_deref()), Err)?;
     if call.route.group == usage::GROUP {
         return usage::serve(&call);
     }
@@ -91,22 +93,21 @@ async fn admit(
         call.route.namespace = Text::default();
     }
     check_route(&call, &kind)?;
-    let mut reply = match (verb, call.route.subresource.as_str()) {
+    let reply = match (verb, call.route.subresource.as_str()) {
         ("list", _) => list::serve(call, kind.clone()),
         ("watch", _) => watch::serve(call, kind.clone()),
         // Boxed, so that a plain read does not pay for moving these larger futures.
-        (_, "proxy") => Box::pin(proxy::serve(call, &kind.resource)).await,
-        _ if is_stream => Box::pin(pods::serve(call)).await,
+        (_, "proxy") => Box::pin(proxy::serve(call, &kind)).await,
+        _ if is_stream => Box::pin(pods::serve(call, &kind)).await,
         ("get", "scale") => call.reply(200, &kind.read_scale(&kind.from_stored(call.object(&kind.resource)?))?),
         ("get", _) => get(&call, &kind),
-        ("create", "token") => Box::pin(token_request::serve(call)).await,
+        ("create", "token") => Box::pin(token_request::serve(call, &kind)).await,
         _ if !kind.stored && reviews::GROUPS.contains(&kind.group.as_str()) => {
             Box::pin(reviews::serve(call, &kind)).await
         }
         _ => Box::pin(write::serve(call, kind.clone(), audited)).await,
     }?;
-    reply::add_warnings(&mut reply, kind.deprecation.as_slice());
-    Ok(reply)
+    Ok(reply::with_warnings(reply, kind.deprecation.as_slice()))
 }
 
 fn check_access(call: &Call, kind: Option<&Kind>) -> Result<(), ApiError> {

@@ -180,8 +180,9 @@ impl Printer {
         if self.format.shape != Shape::Table {
             return self.write_as(self.format.shape, out, object);
         }
-        let cells = Value::from(self.kind.cells(object, now));
-        out.extend_from_slice(format!(r#"{{"cells":{cells},"object":"#).as_bytes());
+        out.extend_from_slice(br#"{"cells":"#);
+        serde_json::to_writer(&mut *out, &self.kind.cells(object, now)).expect("a Value can be written to memory");
+        out.extend_from_slice(br#","object":"#);
         match self.row_object {
             Some(shape) => self.write_as(shape, out, object),
             None => out.extend_from_slice(b"null"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
-use muster_access::{Attempt, Target, account_username, authorize, split_account_username};
+use muster_access::{Attempt, Target, account_user, authorize, split_account_username};
 use muster_model::{ApiError, State, Text, Time, User};
 use percent_encoding::percent_decode_str;
 use x509_parser::oid_registry::OID_X509_SERIALNUMBER;
@@ -12,7 +12,7 @@ use x509_parser::x509::AttributeTypeAndValue;
 
 use crate::tokens::{OWN_AUDIENCES, Tokens};
 
-const AUTHENTICATED: &str = "system:authenticated";
+pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 const UNAUTHENTICATED: &str = "system:unauthenticated";
 const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
 
@@ -40,11 +40,6 @@ impl Certified {
     pub fn is_in(&self, group: &str) -> bool {
         self.user.groups.iter().any(|own| own == group)
     }
-}
-
-pub(crate) fn account_user(namespace: &str, name: &str) -> User {
-    let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}"), AUTHENTICATED];
-    User { username: account_username(namespace, name), groups: groups.map(Text::new).into(), ..User::default() }
 }
 
 pub(crate) fn authenticate(

@@ -2,6 +2,7 @@
 //!
 //! `dispatch` turns a request into a `Call` and hands it to the module of its verb. No module knows a stored kind.
 
+mod admission;
 mod audit;
 mod body;
 mod call;

@@ -156,7 +156,7 @@ fn refuse_old_cursor(call: &Call, cursor: Cursor) -> Answer {
     call.reply(410, &status)
 }
 
-/// A long list is never in memory as a whole: it is copied from the objects' shared bytes as the client reads.
+/// A long list in compact JSON is never in memory as a whole: it is copied from the objects' shared bytes as the client reads.
 pub(crate) fn reply_with(call: Call, printer: Printer, metadata: &Value, objects: Vec<Ref>) -> Answer {
     let (format, now) = (printer.format, call.now);
     let mut chunk = Vec::new();

@@ -125,7 +125,7 @@ pub(crate) fn write_options(call: &Call, applies: bool) -> Result<Options, ApiEr
     let program = call.header(USER_AGENT).split('/').next().unwrap_or_default();
     let names = [manager, &program[..program.len().min(LONGEST_MANAGER)]];
     let field_manager = names.into_iter().find(|name| !name.is_empty()).unwrap_or("unknown").into();
-    Ok(Options { dry_run, field_manager, field_validation, force: query.flag("force") })
+    Ok(Options { dry_run, field_manager, field_validation, force: query.flag("force"), ..Options::default() })
 }
 
 /// From the body, or without one from the query.

@@ -1,19 +1,22 @@
 //! A pod's `log`, `exec`, `attach` and `portforward`.
 
+use std::ops::Not;
 use std::sync::Arc;
 
 use bytes::BytesMut;
 use http_body_util::{Either, Full};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
+use muster_kinds::Kind;
 use muster_model::{ApiError, FieldError, Ref, Resource, Text};
 use muster_streams::{LogOptions, PodStreams, Purpose, Stdio, connect_process, forward_ports, handshake};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 
+use crate::admission::admit_connection;
 use crate::call::Call;
-use crate::reply::{self, Answer, CHUNK_BYTES, Cut, Reply, TEXT};
-use crate::route::Route;
+use crate::reply::{self, Answer, CHUNK_BYTES, Cut, Reply, TEXT, with_warnings};
+use crate::route::{Query, Route};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -35,16 +38,65 @@ struct Container {
     name: Text,
 }
 
+/// A `PodExecOptions` or a `PodAttachOptions`, as admission sees it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct ProcessOptions {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    container: Text,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    command: Vec<String>,
+    #[serde(skip_serializing_if = "Not::not")]
+    stdin: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    stdout: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    stderr: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    tty: bool,
+}
+
+impl ProcessOptions {
+    fn of(Call { query, route, .. }: &Call) -> Self {
+        let [stdin, stdout, stderr, tty] = ["stdin", "stdout", "stderr", "tty"].map(|name| query.flag(name));
+        let command = query.all("command").filter(|_| route.subresource == "exec").map(String::from).collect();
+        Self { container: query.text("container").into(), command, stdin, stdout, stderr, tty }
+    }
+}
+
+/// A `PodPortForwardOptions`. kubectl names its ports only within the session.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct ForwardOptions {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ports: Vec<u16>,
+}
+
+impl ForwardOptions {
+    fn of(query: &Query) -> Result<Self, ApiError> {
+        let ports = query.all("ports").flat_map(|ports| ports.split(',')).filter(|port| !port.is_empty());
+        let parse =
+            |port: &str| port.parse().map_err(|_| ApiError::bad_request(format!("ports: {port:?} is not a port")));
+        Ok(Self { ports: ports.map(parse).collect::<Result<_, _>>()? })
+    }
+}
+
 pub(crate) fn is_stream(route: &Route) -> bool {
     matches!(route.subresource.as_str(), "log" | "exec" | "attach" | "portforward" | "proxy")
 }
 
-pub(crate) async fn serve(call: Call) -> Answer {
+pub(crate) async fn serve(call: Call, kind: &Arc<Kind>) -> Answer {
     let pod = call.object(&Resource::Pods)?.clone();
     match call.route.subresource.as_str() {
         "log" => log(call, pod).await,
-        "portforward" => forward(call, pod),
-        _ => process(call, pod).await,
+        "portforward" => {
+            let (options, warnings) = admit_connection(&call, kind, ForwardOptions::of(&call.query)?).await?;
+            Ok(with_warnings(forward(call, pod, options)?, &warnings))
+        }
+        _ => {
+            let (options, warnings) = admit_connection(&call, kind, ProcessOptions::of(&call)).await?;
+            Ok(with_warnings(process(call, pod, options).await?, &warnings))
+        }
     }
 }
 
@@ -55,11 +107,11 @@ fn node_of(call: &Call, pod: &Ref) -> Result<Arc<dyn PodStreams>, ApiError> {
     Ok(call.server.pods.clone())
 }
 
-fn container_of(call: &Call, pod: &Ref) -> Result<Text, ApiError> {
+fn container_of(pod: &Ref, asked: &str) -> Result<Text, ApiError> {
     let (spec, pod) = (pod.parse::<Pod>().spec, pod.name());
     let all = spec.init_containers.iter().chain(&spec.containers).chain(&spec.ephemeral_containers);
     let names: Vec<&str> = all.map(|container| container.name.as_str()).collect();
-    match (call.query.text("container"), &spec.containers[..]) {
+    match (asked, &spec.containers[..]) {
         ("", [only]) => Ok(only.name.clone()),
         ("", _) => {
             Err(format!("a container name must be specified for pod {pod}, choose one of: [{}]", names.join(" ")))
@@ -89,7 +141,7 @@ async fn log(call: Call, pod: Ref) -> Answer {
         return Err(ApiError::invalid("", "PodLogOptions", pod.name(), &errors));
     }
     let options = LogOptions {
-        container: container_of(&call, &pod)?,
+        container: container_of(&pod, query.text("container"))?,
         follow: query.flag("follow"),
         previous: query.flag("previous"),
         timestamps: query.flag("timestamps"),
@@ -113,15 +165,14 @@ async fn log(call: Call, pod: Ref) -> Answer {
     }))
 }
 
-async fn process(call: Call, pod: Ref) -> Answer {
-    let (container, node) = (container_of(&call, &pod)?, node_of(&call, &pod)?);
-    let [stdin, stdout, stderr, tty] = ["stdin", "stdout", "stderr", "tty"].map(|name| call.query.flag(name));
+async fn process(call: Call, pod: Ref, options: ProcessOptions) -> Answer {
+    let ProcessOptions { container, command, stdin, stdout, stderr, tty } = options;
+    let (container, node) = (container_of(&pod, &container)?, node_of(&call, &pod)?);
     let stdio = Stdio { stdin, stdout, stderr: stderr && !tty, tty };
     if !(stdin || stdout || stdio.stderr) {
         return Err(ApiError::bad_request("you must specify at least 1 of stdin, stdout, stderr"));
     }
     let (protocol, switch) = handshake(&call.head.headers, Purpose::Process)?;
-    let command: Vec<String> = call.query.all("command").map(String::from).collect();
     let process = match call.route.subresource.as_str() {
         "attach" => node.attach(pod, container, stdio).await?,
         _ if command.is_empty() => {
@@ -132,12 +183,9 @@ async fn process(call: Call, pod: Ref) -> Answer {
     Ok(upgrade(call, switch, move |connection| connect_process(connection, protocol, stdio, process)))
 }
 
-fn forward(call: Call, pod: Ref) -> Answer {
+fn forward(call: Call, pod: Ref, ForwardOptions { ports }: ForwardOptions) -> Answer {
     let node = node_of(&call, &pod)?;
     let (protocol, switch) = handshake(&call.head.headers, Purpose::Ports)?;
-    let ports = call.query.all("ports").flat_map(|ports| ports.split(',')).filter(|port| !port.is_empty());
-    let parse = |port: &str| port.parse().map_err(|_| ApiError::bad_request(format!("ports: {port:?} is not a port")));
-    let ports = ports.map(parse).collect::<Result<Vec<u16>, _>>()?;
     Ok(upgrade(call, switch, async move |connection| {
         forward_ports(connection, protocol, &ports, |port| node.port_forward(pod.clone(), port)).await;
     }))

@@ -1,24 +1,29 @@
 //! The `proxy` subresource of pods and Services: one HTTP request, passed on to a pod.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CONNECTION, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, Request};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
+use muster_kinds::Kind;
 use muster_model::pod::Health;
 use muster_model::{ApiError, Ref, Requirement, Resource, State, Text, stable_hash};
 use muster_services::addresses::{GATEWAY, POD_RANGE};
-use serde::Deserialize;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::admission::admit_connection;
 use crate::call::Call;
 use crate::reply::{self, Answer, Cut, TEXT};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -38,7 +43,28 @@ fn unavailable(message: String) -> ApiError {
     ApiError::new(503, "ServiceUnavailable", message)
 }
 
-pub(crate) async fn serve(mut call: Call, resource: &Resource) -> Answer {
+/// A `PodProxyOptions` or a `ServiceProxyOptions`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct ProxyOptions {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    path: String,
+}
+
+/// The path and query to ask the pod for, and admission's warnings.
+async fn admitted_target(call: &Call, kind: &Arc<Kind>) -> Result<(String, Vec<String>), ApiError> {
+    // The path is /api/v1/namespaces/NAMESPACE/PLURAL/NAME/proxy/REST.
+    let asked = call.head.uri.path().splitn(9, '/').nth(8).map(|rest| format!("/{rest}")).unwrap_or_default();
+    let decoded = percent_decode_str(&asked).decode_utf8_lossy().into_owned();
+    let (ProxyOptions { path }, warnings) =
+        admit_connection(call, kind, ProxyOptions { path: decoded.clone() }).await?;
+    let path = if path == decoded { asked } else { utf8_percent_encode(&path, ESCAPED_IN_PATHS).to_string() };
+    let query = call.head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    Ok((format!("/{}{query}", path.strip_prefix('/').unwrap_or(&path)), warnings))
+}
+
+pub(crate) async fn serve(mut call: Call, kind: &Arc<Kind>) -> Answer {
+    let (resource, (target, warnings)) = (&kind.resource, admitted_target(&call, kind).await?);
     let (name, port) = match call.route.name.split(':').collect::<Vec<_>>()[..] {
         [name] => (name, ""),
         [name, port] | ["http", name, port] => (name, port),
@@ -56,9 +82,6 @@ pub(crate) async fn serve(mut call: Call, resource: &Resource) -> Answer {
     let address =
         address.ok_or_else(|| unavailable(format!("pod {} has no address on the pod network", pod.name())))?;
 
-    // The path is /api/v1/namespaces/NAMESPACE/PLURAL/NAME/proxy/REST.
-    let rest = call.head.uri.path().splitn(9, '/').nth(8).unwrap_or_default();
-    let target = call.head.uri.query().map_or_else(|| format!("/{rest}"), |query| format!("/{rest}?{query}"));
     let request =
         Request::builder().method(call.head.method.clone()).uri(target).header(HOST, format!("{address}:{port}"));
     let mut request = request.body(Full::new(call.body.read().await?)).map_err(ApiError::internal)?;
@@ -86,7 +109,7 @@ pub(crate) async fn serve(mut call: Call, resource: &Resource) -> Answer {
     *reply.status_mut() = head.status;
     reply.headers_mut().clear();
     copy_headers(&head.headers, reply.headers_mut());
-    Ok(reply)
+    Ok(reply::with_warnings(reply, &warnings))
 }
 
 /// All but the caller's credentials, and what concerns one connection only.

@@ -70,13 +70,14 @@ pub(crate) fn method_not_allowed() -> ApiError {
     ApiError { details: json!({}), ..ApiError::new(405, "MethodNotAllowed", message) }
 }
 
-pub(crate) fn add_warnings(reply: &mut Reply, warnings: &[String]) {
+pub(crate) fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
     for warning in warnings.iter().take(MOST_WARNINGS) {
         let text: String =
             warning.chars().take(LONGEST_WARNING).map(|c| if c.is_control() { ' ' } else { c }).collect();
         let quoted = format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
         reply.headers_mut().extend(HeaderValue::try_from(quoted).ok().map(|value| (WARNING, value)));
     }
+    reply
 }
 
 /// The client has left or has stopped reading, or the source of the reply has failed.

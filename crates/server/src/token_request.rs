@@ -1,12 +1,17 @@
 //! The `token` subresource of a service account.
 
+use std::sync::Arc;
+
+use muster_kinds::Kind;
 use muster_model::{ApiError, FieldError, Ref, Resource, Text};
+use muster_registry::Operation;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::admission::admit;
 use crate::call::Call;
 use crate::options::write_options;
-use crate::reply::Answer;
+use crate::reply::{Answer, with_warnings};
 use crate::tokens::{ISSUER, TokenSpec};
 
 const DEFAULT_SECONDS: i64 = 3600;
@@ -29,12 +34,27 @@ struct Reference {
     uid: Text,
 }
 
-pub(crate) async fn serve(mut call: Call) -> Answer {
+impl Spec {
+    fn audiences(&self) -> Vec<Text> {
+        self.audiences.clone().filter(|audiences| !audiences.is_empty()).unwrap_or_else(|| vec![ISSUER.into()])
+    }
+
+    fn seconds(&self) -> i64 {
+        self.expiration_seconds.unwrap_or(DEFAULT_SECONDS)
+    }
+}
+
+pub(crate) async fn serve(mut call: Call, kind: &Arc<Kind>) -> Answer {
     let options = write_options(&call, false)?;
     let mut request = call.read_as("authentication.k8s.io/v1", "TokenRequest").await?;
     let spec = Spec::deserialize(&request["spec"]).unwrap_or_default();
+    // Admission sees what the token would get.
+    request["spec"]["audiences"] = json!(spec.audiences());
+    request["spec"]["expirationSeconds"] = spec.seconds().into();
+    let (mut request, warnings) = admit(&call, kind, Operation::Create, options.dry_run, request).await?;
+    let spec = Spec::deserialize(&request["spec"]).unwrap_or_default();
     let account = call.object(&Resource::ServiceAccounts)?;
-    let seconds = spec.expiration_seconds.unwrap_or(DEFAULT_SECONDS);
+    let (audiences, seconds) = (spec.audiences(), spec.seconds());
     if !(FEWEST_SECONDS..=MOST_SECONDS).contains(&seconds) {
         let bound = if seconds < FEWEST_SECONDS { "less than 10 minutes" } else { "larger than 2^32 seconds" };
         let error =
@@ -42,7 +62,6 @@ pub(crate) async fn serve(mut call: Call) -> Answer {
         return Err(ApiError::invalid("authentication.k8s.io", "TokenRequest", "", &[error]));
     }
     let bound_to = spec.bound_object_ref.map(|reference| find_bound(&call, &reference)).transpose()?;
-    let audiences = spec.audiences.filter(|audiences| !audiences.is_empty()).unwrap_or_else(|| vec![ISSUER.into()]);
     let wanted =
         TokenSpec { account, bound_to: bound_to.as_deref(), audiences: &audiences, lifetime_seconds: Some(seconds) };
     let token =
@@ -53,7 +72,7 @@ pub(crate) async fn serve(mut call: Call) -> Answer {
     request["spec"]["audiences"] = json!(audiences);
     request["spec"]["expirationSeconds"] = seconds.into();
     request["status"] = json!({"token": token, "expirationTimestamp": call.now.plus_seconds(seconds)});
-    call.reply(201, &request)
+    Ok(with_warnings(call.reply(201, &request)?, &warnings))
 }
 
 fn find_bound(call: &Call, Reference { kind, name, uid }: &Reference) -> Result<Ref, ApiError> {

@@ -1,5 +1,6 @@
 //! Fills Secrets of the type `kubernetes.io/service-account-token`, and deletes those whose account has gone.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,10 +16,14 @@ const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 
 pub fn token_secret_controller(credentials: Arc<Credentials>) -> Box<dyn Controller> {
-    Box::new(TokenSecrets(credentials))
+    Box::new(TokenSecrets { credentials, waiting: BTreeSet::new() })
 }
 
-struct TokenSecrets(Arc<Credentials>);
+struct TokenSecrets {
+    credentials: Arc<Credentials>,
+    /// The Secrets whose account may yet come.
+    waiting: BTreeSet<Key>,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -49,6 +54,7 @@ impl Controller for TokenSecrets {
                 let own = secrets.filter(|secret| account_of(secret) == Some(change.object.name()));
                 wake.extend(own.map(|secret| secret.key.clone()));
             }
+            Resource::ServiceAccounts => wake.extend(std::mem::take(&mut self.waiting)),
             _ => {}
         }
     }
@@ -57,6 +63,7 @@ impl Controller for TokenSecrets {
         // A chart may create the Secret just before its account.
         const WAIT_FOR_ACCOUNT_SECONDS: i64 = 5;
         let mut plan = Plan::default();
+        self.waiting.remove(key);
         let Some((secret, name)) = world.state.get(key).and_then(|secret| Some((secret, account_of(secret)?))) else {
             return plan;
         };
@@ -65,13 +72,16 @@ impl Controller for TokenSecrets {
         let waits_until = secret.meta.created.plus_seconds(WAIT_FOR_ACCOUNT_SECONDS);
         match account.filter(|account| uid.is_none_or(|uid| account.meta.uid == uid)) {
             _ if secret.meta.is_deleting() => {}
-            None if uid.is_none() && world.now < waits_until => plan.wake_by(world.now.plus_seconds(1)),
+            None if uid.is_none() && world.now < waits_until => {
+                self.waiting.insert(key.clone());
+                plan.wake_by(waits_until);
+            }
             None => plan.delete(secret),
             Some(account) if secret.view::<Secret>().data.token.is_none() => {
                 let spec = TokenSpec { account, bound_to: Some(secret), audiences: &[], lifetime_seconds: None };
-                let Ok(token) = self.0.tokens().issue(&spec, world.now) else { return plan };
-                let [token, ca, namespace] =
-                    [&token, self.0.ca_certificate(), secret.namespace()].map(|text| BASE64_STANDARD.encode(text));
+                let Ok(token) = self.credentials.tokens().issue(&spec, world.now) else { return plan };
+                let [token, ca, namespace] = [&token, self.credentials.ca_certificate(), secret.namespace()]
+                    .map(|text| BASE64_STANDARD.encode(text));
                 let data = json!({"token": token, "ca.crt": ca, "namespace": namespace});
                 plan.patch(secret, json!({"metadata": {"annotations": {ACCOUNT_UID: account.meta.uid}}, "data": data}));
             }

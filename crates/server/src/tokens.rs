@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use muster_access::account_username;
+use muster_access::{account_user, account_username};
 use muster_model::{ApiError, Object, Resource, State, Text, Time, User};
 use parking_lot::RwLock;
 use ring::digest::{SHA256, digest};
@@ -15,7 +15,7 @@ use ring::signature::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::identity::account_user;
+use crate::identity::AUTHENTICATED;
 
 /// Also the audience of a token that asks for none.
 pub(crate) const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
@@ -187,6 +187,7 @@ impl Tokens {
 fn user_of(claims: &Claims) -> User {
     let Objects { namespace, serviceaccount, pod, node, .. } = &claims.objects;
     let mut user = User { uid: serviceaccount.uid.clone(), ..account_user(namespace, &serviceaccount.name) };
+    user.groups.push(AUTHENTICATED.into());
     let mut note = |key: &str, value: &str| {
         if !value.is_empty() {
             user.extra.insert(format!("authentication.kubernetes.io/{key}").into(), vec![value.into()]);

@@ -63,7 +63,7 @@ async fn post(call: &Call) -> Outcome<Value> {
             return Err(format!("the webhook answered {}", reply.status()).into());
         }
         let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await?;
-        Ok(serde_json::from_slice(&body.to_bytes())?)
+        Ok(muster_schema::decode::json(body.to_bytes())?)
     };
     // The connection ends when the exchange drops its sender.
     tokio::join!(exchange, connection).0

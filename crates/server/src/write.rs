@@ -7,14 +7,15 @@ use muster_access::{Attempt, Target, authorize};
 use muster_kinds::Kind;
 use muster_model::{ApiError, Text};
 use muster_registry::{Action, Effect, Options, Outcome, Request};
-use muster_schema::{Patch, decode};
+use muster_schema::Patch;
+use muster_schema::decode::{self, Decoded};
 use serde_json::json;
 
 use crate::audit::Pending;
 use crate::call::Call;
 use crate::list::{self, Scope};
 use crate::options::{delete_options, write_options};
-use crate::reply::{Answer, add_warnings, method_not_allowed, success_status};
+use crate::reply::{Answer, method_not_allowed, success_status, with_warnings};
 
 /// Enough to share a sync among many deletions, and few enough to leave the writer's queue to others.
 const DELETIONS_AT_ONCE: usize = 128;
@@ -37,10 +38,12 @@ pub(crate) async fn serve(mut call: Call, kind: Arc<Kind>, audited: &mut Option<
         let metadata = json!({"resourceVersion": call.state.revision().to_string()});
         return list::reply_with(call, printer, &metadata, objects);
     }
-    let request = if kind.stored { request } else { as_pod_binding(&call, request)? };
+    let mut request = if kind.stored { request } else { as_pod_binding(&call, request)? };
     let before = call.state.get(&request.key());
-    if before.is_none() {
-        check_may_create(&call, &request)?;
+    match check_may_create(&call, &request) {
+        Err(refusal) if before.is_none() => return Err(refusal),
+        // The object may be gone by the time that the writer gets to this.
+        checked => request.options.only_existing = checked.is_err(),
     }
 
     let subresource = request.subresource.clone();
@@ -48,7 +51,7 @@ pub(crate) async fn serve(mut call: Call, kind: Arc<Kind>, audited: &mut Option<
     if let Some(entry) = audited {
         entry.set_written(&kind, before, &object);
     }
-    let mut reply = match subresource.as_str() {
+    let reply = match subresource.as_str() {
         "scale" => call.reply(200, &kind.read_scale(&kind.from_stored(&object))?),
         "binding" | "eviction" => {
             let mut status = success_status();
@@ -65,8 +68,7 @@ pub(crate) async fn serve(mut call: Call, kind: Arc<Kind>, audited: &mut Option<
         }
         _ => printer.format.reply(if effect == Effect::Created { 201 } else { 200 }, printer.single(&object, call.now)),
     }?;
-    add_warnings(&mut reply, &warnings);
-    Ok(reply)
+    Ok(with_warnings(reply, &warnings))
 }
 
 async fn read_action(call: &mut Call) -> Result<(Action, Options), ApiError> {
@@ -74,13 +76,13 @@ async fn read_action(call: &mut Call) -> Result<(Action, Options), ApiError> {
         return delete_options(call).await.map(|(deletion, options)| (Action::Delete(deletion), options));
     }
     let bytes = call.body.read().await?;
-    let action = match call.verb {
-        "create" => Action::Create(call.decode(bytes, decode::body).await?),
-        "update" => Action::Update(call.decode(bytes, decode::body).await?),
-        _ => Action::Patch(call.decode(bytes, Patch::decode).await?),
+    let Decoded { value: action, duplicates } = match call.verb {
+        "create" => call.decode(bytes, decode::body_and_duplicates).await?.map(Action::Create),
+        "update" => call.decode(bytes, decode::body_and_duplicates).await?.map(Action::Update),
+        _ => call.decode(bytes, Patch::decode).await?.map(Action::Patch),
     };
     let options = write_options(call, matches!(action, Action::Patch(Patch::Apply(_))))?;
-    Ok((action, options))
+    Ok((action, Options { duplicates, ..options }))
 }
 
 /// An update or an apply that would make a new object also needs the right to create it.

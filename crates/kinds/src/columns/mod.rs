@@ -7,7 +7,7 @@ mod printer;
 pub mod storage;
 pub mod workloads;
 
-use muster_model::{Labels, Object, Selector, Text, Time};
+use muster_model::{Labels, Object, Resource, Selector, Text, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -125,6 +125,9 @@ pub fn definitions(kind: &Kind) -> Vec<Column> {
 }
 
 pub fn cells(kind: &Kind, stored: &Object, now: Time) -> Vec<Value> {
+    if kind.resource == Resource::Pods {
+        return pod::cells(stored, now);
+    }
     let object = if kind.is_custom() { kind.from_stored(stored) } else { stored.to_value() };
     let built_in = specs(kind).iter().map(|spec| spec.read(&object, now));
     built_in.chain(printer_columns(kind).map(|printer| printer.read(&object, now))).collect()
@@ -180,8 +183,12 @@ fn time(value: &Value) -> Option<Time> {
     value.as_str()?.parse().ok()
 }
 
-fn age(since: &Value, now: Time) -> String {
-    time(since).map_or("<unknown>".to_owned(), |since| duration(now.unix_seconds() - since.unix_seconds()))
+fn age(start: &Value, now: Time) -> String {
+    time(start).map_or("<unknown>".to_owned(), |start| since(start, now))
+}
+
+fn since(start: Time, now: Time) -> String {
+    duration(now.unix_seconds() - start.unix_seconds())
 }
 
 /// Two units while the second one matters: 119s, 2m5s, 45m, 3h10m, 30h, 2d3h, 40d, 2y10d.

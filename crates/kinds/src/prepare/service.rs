@@ -1,7 +1,7 @@
 //! A Service's addresses and ports: what an update keeps, and what goes with a change of type.
 //! The registry then allocates those that are still missing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
@@ -71,7 +71,7 @@ fn keep_allocations(spec: &mut Value, old: &Value) {
     }
     if has_node_ports(spec) && has_node_ports(old) && spec["allocateLoadBalancerNodePorts"] != false {
         let taken = node_ports(spec);
-        let before: BTreeMap<_, _> = old["ports"].list().iter().map(|port| (port["name"].text(), port)).collect();
+        let before = old["ports"].by_name();
         spec.visit("ports", |port| {
             let kept = before.get(port["name"].text()).and_then(|before| before["nodePort"].as_i64());
             port.fill("nodePort", kept.filter(|number| !taken.contains(number)));

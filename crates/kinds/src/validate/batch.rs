@@ -11,6 +11,7 @@ use crate::json::{Edit, Read};
 use crate::syntax;
 
 const MOST_INDEXES: i64 = 100_000;
+const MOST_FAILURE_RULES: usize = 20;
 
 pub fn job(job: Field) {
     let spec = job.at("spec");
@@ -102,7 +103,8 @@ fn job_spec(spec: Field) {
     let replacements: &[&str] =
         if spec.has("podFailurePolicy") { &["Failed"] } else { &["Failed", "TerminatingOrFailed"] };
     spec.at("podReplacementPolicy").one_of(replacements);
-    spec.at("podFailurePolicy.rules").at_most_items(20).items().for_each(|rule| failure_rule(rule, spec));
+    let rules = spec.at("podFailurePolicy.rules").at_most_items(MOST_FAILURE_RULES);
+    rules.items().take(MOST_FAILURE_RULES).for_each(|rule| failure_rule(rule, spec));
 }
 
 fn indexes(spec: Field) {

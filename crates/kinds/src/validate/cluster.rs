@@ -49,7 +49,7 @@ pub fn secret(secret: Field) {
     let json = |key| {
         let Some(field) = content.key(key).needed().present() else { return };
         let bytes = BASE64_STANDARD.decode(field.text()).unwrap_or_default();
-        if serde_json::from_slice::<Option<serde_json::Map<_, _>>>(&bytes).is_err() {
+        if !muster_schema::decode::json(bytes).is_ok_and(|config| config.is_object() || config.is_null()) {
             field.report(Problem::Invalid("<secret contents redacted>".into()), "must be a JSON object");
         }
     };
@@ -191,11 +191,14 @@ const SCOPES: &[&str] = &[
 
 fn quota_scopes(name: Field, scopes: BTreeSet<&str>, list: Field, spec: Field) {
     for scope in &scopes {
-        name.must(SCOPES.contains(scope), "unsupported scope");
+        if !SCOPES.contains(scope) {
+            name.invalid("unsupported scope");
+            continue;
+        }
         let counted = |resource: &str| match *scope {
             "BestEffort" => resource == "pods",
             "VolumeAttributesClass" => matches!(resource, "persistentvolumeclaims" | "requests.storage"),
-            _ => !SCOPES.contains(scope) || matches!(resource.rsplit('.').next(), Some("pods" | "cpu" | "memory")),
+            _ => matches!(resource.rsplit('.').next(), Some("pods" | "cpu" | "memory")),
         };
         let standard = |resource: &&str| !resource.contains('/') && resources::quota_resource(resource).is_none();
         let applies = spec.value["hard"].entries().map(|(resource, _)| resource).filter(standard).all(counted);

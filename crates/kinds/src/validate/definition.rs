@@ -1,5 +1,7 @@
 //! CustomResourceDefinitions. Their schemas are checked by compiling them.
 
+use std::collections::BTreeSet;
+
 use muster_schema::{JsonPath, Schema};
 use serde_json::Value;
 
@@ -63,7 +65,7 @@ fn versions(spec: Field) {
     // Quoting the list would quote every schema.
     let names = versions.holding(versions.item(0).at("name"));
     names.must(stored == 1, "must have exactly one version marked as storage version");
-    let distinct: std::collections::BTreeSet<_> = versions.items().map(|version| version.at("name").text()).collect();
+    let distinct: BTreeSet<_> = versions.items().map(|version| version.at("name").text()).collect();
     names.must(distinct.len() == versions.len(), "must contain unique version names");
     spec.at("version").holding(versions.item(0).at("name")).optional().is(syntax::strict_label);
     for version in versions.items() {
@@ -133,13 +135,14 @@ fn selectable_fields(fields: Field, version: Field) {
 pub fn stored_versions(definition: Field) {
     let (stored, versions) = (definition.at("status.storedVersions"), definition.value.at("spec.versions"));
     stored.must(!stored.is_blank(), "must have at least one stored version");
+    let (listed, defined) = (stored.value.texts().collect::<BTreeSet<_>>(), versions.by_name());
     for version in versions.list().iter().filter(|version| version["storage"] == true && !stored.is_blank()) {
         stored.must(
-            stored.value.lists(version["name"].text()),
+            listed.contains(version["name"].text()),
             format_args!("must have the storage version {}", version["name"].text()),
         );
     }
     for version in stored.items() {
-        version.must(versions.find("name", version.text()).is_object(), "must appear in spec.versions");
+        version.must(defined.contains_key(version.text()), "must appear in spec.versions");
     }
 }

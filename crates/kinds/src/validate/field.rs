@@ -178,7 +178,9 @@ impl Field<'_> {
     }
 
     pub fn add(self, errors: Vec<FieldError>) {
-        self.report.errors.borrow_mut().extend(errors);
+        let mut all = self.report.errors.borrow_mut();
+        all.extend(errors);
+        all.truncate(MOST_ERRORS);
     }
 
     #[cold]

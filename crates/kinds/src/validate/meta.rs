@@ -12,6 +12,7 @@ const MOST_ANNOTATION_BYTES: usize = 256 * 1024;
 pub fn metadata(object: Field, kind: &Kind) {
     let metadata = object.at("metadata");
     if metadata.is_update() {
+        metadata.at("name").immutable();
         // Only a delete starts a deletion.
         for key in
             ["deletionTimestamp", "deletionGracePeriodSeconds"].into_iter().filter(|key| metadata.old[key].is_null())

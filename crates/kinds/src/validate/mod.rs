@@ -29,12 +29,19 @@ use self::field::inspect;
 use crate::json::Read;
 use crate::{Kind, ScalePaths};
 
+/// Some kinds take any name that fits in a path. It is also part of a key in etcd, whose requests are limited.
+const LONGEST_NAME: usize = 4096;
+
 pub fn object(kind: &Kind, new: &Value, old: Option<&Value>, subresource: &str) -> Vec<FieldError> {
     let stored = |object| match kind.row.view {
         Some(_) => Cow::Owned(kind.to_stored(Value::clone(object))),
         None => Cow::Borrowed(object),
     };
     inspect(&stored(new), old.map(stored).as_deref(), |object| {
+        let name = object.at("metadata.name");
+        if !object.is_update() && name.text().len() > LONGEST_NAME {
+            return name.too_long(LONGEST_NAME);
+        }
         if kind.stored {
             meta::metadata(object, kind);
         }

@@ -75,11 +75,8 @@ fn annotations(annotations: Field, spec: &Value) {
     let mut containers = None;
     for (key, value) in annotations.entries() {
         if let Some(name) = key.strip_prefix(APP_ARMOR_ANNOTATION) {
-            let names = || CONTAINER_LISTS.iter().flat_map(|list| spec[list].list()).map(|it| it["name"].text());
-            value.must(
-                containers.get_or_insert_with(|| BTreeSet::from_iter(names())).contains(name),
-                "container not found",
-            );
+            let containers = containers.get_or_insert_with(|| container_names(spec, &CONTAINER_LISTS));
+            value.must(containers.contains(name), "container not found");
             profile(value, "");
         } else if key.starts_with("container.seccomp.security.alpha.")
             || key == "seccomp.security.alpha.kubernetes.io/pod"
@@ -87,6 +84,10 @@ fn annotations(annotations: Field, spec: &Value) {
             profile(annotations.at(key).holding(value), "docker/default");
         }
     }
+}
+
+fn container_names<'a>(spec: &'a Value, lists: &[&str]) -> BTreeSet<&'a str> {
+    lists.iter().flat_map(|list| spec[list].list()).map(|container| container["name"].text()).collect()
 }
 
 fn pod_spec(spec: Field) {
@@ -135,7 +136,7 @@ fn resource_claim<'a>(claim: Field<'a>) -> &'a str {
 }
 
 fn containers(spec: Field, pod: &Surroundings) {
-    let (mut names, mut host_ports) = (BTreeSet::new(), BTreeSet::new());
+    let (mut names, mut host_ports, mut targets) = (BTreeSet::new(), BTreeSet::new(), None);
     spec.at("containers").required();
     for list in CONTAINER_LISTS {
         for container in spec.at(list).items() {
@@ -150,7 +151,10 @@ fn containers(spec: Field, pod: &Surroundings) {
                     host_ports.clear();
                     init_container(container, pod);
                 }
-                _ => ephemeral_container(container, pod),
+                _ => ephemeral_container(
+                    container,
+                    targets.get_or_insert_with(|| container_names(spec.value, &RUN_LISTS)),
+                ),
             }
             for port in container.at("ports").items().filter(|port| port.has("hostPort")) {
                 let number = port.at("hostPort");
@@ -176,7 +180,7 @@ fn init_container(container: Field, pod: &Surroundings) {
     }
 }
 
-fn ephemeral_container(container: Field, pod: &Surroundings) {
+fn ephemeral_container(container: Field, targets: &BTreeSet<&str>) {
     for key in PROBES.into_iter().chain(["lifecycle", "ports", "resources", "resizePolicy"]) {
         container.at(key).optional().forbidden("cannot be set for an Ephemeral Container");
     }
@@ -185,7 +189,7 @@ fn ephemeral_container(container: Field, pod: &Surroundings) {
         mount.at("subPathExpr").forbidden("cannot be set for an Ephemeral Container");
     }
     container.at("targetContainerName").if_set(|target| {
-        if RUN_LISTS.iter().all(|list| pod.spec[list].find("name", target.text()).is_null()) {
+        if !targets.contains(target.text()) {
             target.not_found();
         }
     });
@@ -282,12 +286,11 @@ fn narrowed_while_gated(spec: Field, allowed: &mut Value) {
 pub fn ephemeral_containers(pod: Field) {
     pod_spec(pod.at("spec"));
     let list = pod.at("spec.ephemeralContainers");
+    let current = list.value.by_name();
     for before in list.old.list() {
-        match list.value.find("name", before["name"].text()) {
-            Value::Null => {
-                list.refuse(format_args!("existing ephemeral containers {} may not be removed", before["name"]))
-            }
-            now if now != before => {
+        match current.get(before["name"].text()) {
+            None => list.refuse(format_args!("existing ephemeral containers {} may not be removed", before["name"])),
+            Some(now) if *now != before => {
                 list.refuse(format_args!("existing ephemeral containers {} may not be changed", before["name"]))
             }
             _ => {}
@@ -339,14 +342,17 @@ pub fn status(pod: Field) {
         address.holding(address.at("ip")).is(syntax::ip);
     }
     let policy = pod.value.at("spec.restartPolicy").text();
+    if policy == "Always" {
+        return;
+    }
     for (list, specs) in [("containerStatuses", "containers"), ("initContainerStatuses", "initContainers")] {
         let containers = status.at(list);
-        for container in containers.items().filter(|container| policy != "Always" && !container.has("state.terminated"))
-        {
+        let (before, specs) = (containers.old.by_name(), pod.value["spec"][specs].by_name());
+        for container in containers.items().filter(|container| !container.has("state.terminated")) {
             let name = container.value["name"].text();
-            let ended = containers.old.find("name", name).at("state.terminated");
+            let ended = before.get(name).map_or(&Value::Null, |before| before.at("state.terminated"));
             let is_final = ended.is_object() && (policy == "Never" || ended["exitCode"] == 0);
-            if is_final && pod.value["spec"][specs].find("name", name)["restartPolicy"] != "Always" {
+            if is_final && specs.get(name).is_none_or(|spec| spec["restartPolicy"] != "Always") {
                 container.at("state").refuse("may not be transitioned to non-terminated state");
             }
         }

@@ -1,5 +1,7 @@
 //! Names and amounts of resources.
 
+use std::collections::BTreeMap;
+
 use muster_model::Quantity;
 
 use super::Field;
@@ -108,8 +110,9 @@ pub fn pod_level(spec: Field) {
         let supported = matches!(name, "cpu" | "memory") || is_huge_pages(name);
         (!supported).then_some("a pod may set only cpu, memory and hugepages-*")
     });
+    let requests: BTreeMap<_, _> = resources.at("requests").entries().collect();
     for (name, total) in crate::defaults::container_totals(spec.value, "requests") {
-        if let Some((_, request)) = resources.at("requests").entries().find(|(own, _)| *own == name) {
+        if let Some(request) = requests.get(name.as_str()) {
             let covers = request.value.quantity() >= Some(total);
             request
                 .must(covers, format_args!("must be greater than or equal to aggregate container requests of {total}"));

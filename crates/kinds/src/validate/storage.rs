@@ -1,6 +1,6 @@
 //! PersistentVolumes, their claims, and the kinds of `storage.k8s.io`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{Field, meta, placement, volume};
 use crate::json::{Edit, Read, same_except};
@@ -184,7 +184,7 @@ pub fn driver(driver: Field) {
 
 pub fn csi_node(node: Field) {
     let drivers = node.at("spec.drivers").unique("name");
-    let before: BTreeMap<_, _> = drivers.old.list().iter().map(|driver| (driver["name"].text(), driver)).collect();
+    let before = drivers.old.by_name();
     for driver in drivers.items() {
         let kept = before.get(driver.value["name"].text()).is_none_or(|before| *before == driver.value);
         drivers.holding(driver).must(kept, "field is immutable");

@@ -66,20 +66,24 @@ fn merge_items(list: &List, live: Vec<Value>, config: Vec<Value>) -> Vec<Value> 
 
 /// Removes what `former` holds and no set in `owners` does.
 pub(super) fn prune(node: &Node, value: &mut Value, former: &Map, owners: &[&Map]) {
+    if former.is_empty() || matches!(parts(node, value), Parts::Leaf) {
+        return;
+    }
+    let mut owners_by_step: HashMap<&str, Vec<&Map>> = HashMap::new();
+    for (step, place) in owners.iter().flat_map(|owner| set::shared_steps(former, owner)) {
+        owners_by_step.entry(step).or_default().push(place);
+    }
     // A struct's field counts as held by whoever holds something in it; a map's entry or a list's item does not.
     let stays = |step: &str, is_named: bool, node: &Node, value: &mut Value| {
         let Some(former) = set::under(former, step) else { return true };
-        let owners: Vec<_> = owners.iter().filter_map(|owner| set::under(owner, step)).collect();
+        let owners = owners_by_step.get(step).map_or(&[][..], Vec::as_slice);
         let holds = |place: &Map| is_named || set::is_member(place);
         if holds(former) && !owners.iter().any(|place| holds(place)) {
             return false;
         }
-        prune(node, value, former, &owners);
+        prune(node, value, former, owners);
         true
     };
-    if former.is_empty() || matches!(parts(node, value), Parts::Leaf) {
-        return;
-    }
     match (value, &node.shape) {
         (Value::Object(map), _) => {
             map.retain(|name, value| stays(&field_step(name), node.field(name).is_some(), node.child(name), value));

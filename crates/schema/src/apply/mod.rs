@@ -18,6 +18,7 @@ use crate::path::Path;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+const MAX_NAMED_CONFLICTS: usize = 1000;
 /// The manager that may take over what client-side apply set.
 const KUBECTL: &str = "kubectl";
 const UNOWNED_METADATA: [&str; 8] = [
@@ -160,7 +161,7 @@ impl Schema {
 
     /// The fields that still have the value which client-side apply gave them.
     fn applied_client_side(&self, live: &Value) -> Map {
-        let applied = serde_json::from_str(json::text(&live["metadata"]["annotations"][LAST_APPLIED]));
+        let applied = crate::decode::json(json::text(&live["metadata"]["annotations"][LAST_APPLIED]));
         let Some((applied, mut fields)) = applied.ok().and_then(|applied| self.read_configuration(applied).ok()) else {
             return Map::new();
         };
@@ -182,10 +183,11 @@ fn keep_ownable(fields: &mut Map, manager: &Manager) {
 }
 
 fn refuse_conflicts(entries: &Entries, contested: &Map) -> Result<(), ApiError> {
-    let mut conflicts = Vec::new();
+    let (mut conflicts, mut room) = (Vec::new(), MAX_NAMED_CONFLICTS);
     for entry in &entries.0 {
         let mut paths = Vec::new();
-        set::shared_paths(contested, &entry.fields, "", &mut paths);
+        set::shared_paths(contested, &entry.fields, "", room, &mut paths);
+        room -= paths.len();
         if !paths.is_empty() {
             conflicts.push((entry.title(), paths));
         }

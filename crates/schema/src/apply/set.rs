@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::json::{self, Map};
 use crate::node::{Identity, List};
+use crate::path::shortened;
 
 const ITSELF: &str = ".";
 
@@ -45,6 +46,14 @@ fn steps(set: &Map) -> impl Iterator<Item = (&String, &Map)> {
     set.iter().filter(|(step, _)| *step != ITSELF).filter_map(|(step, place)| Some((step, place.as_object()?)))
 }
 
+/// The steps of `other` that `set` has too. It costs what the smaller holds, since there may be thousands of sets.
+pub(super) fn shared_steps<'a>(set: &Map, other: &'a Map) -> Vec<(&'a str, &'a Map)> {
+    let (fewer, more) = if set.len() < other.len() { (set, other) } else { (other, set) };
+    let shared = fewer.keys().filter(|step| *step != ITSELF && more.contains_key(*step));
+    let places = shared.filter_map(|step| other.get_key_value(step));
+    places.filter_map(|(step, place)| Some((step.as_str(), place.as_object()?))).collect()
+}
+
 pub(super) fn is_well_formed(set: &Value) -> bool {
     let is_step = |step: &str| step == ITSELF || ["f:", "k:", "v:", "i:"].iter().any(|kind| step.starts_with(kind));
     set.as_object().is_some_and(|set| set.iter().all(|(step, place)| is_step(step) && is_well_formed(place)))
@@ -76,7 +85,7 @@ pub(super) fn add(set: &mut Map, other: &Map) {
 
 /// Removes the members of `other`, and leaves what lies under them.
 pub(super) fn subtract(set: &mut Map, other: &Map) {
-    for (step, theirs) in steps(other) {
+    for (step, theirs) in shared_steps(set, other) {
         edit(set, step, |own, was_member| {
             subtract(own, theirs);
             was_member && !is_member(theirs)
@@ -86,7 +95,7 @@ pub(super) fn subtract(set: &mut Map, other: &Map) {
 
 /// Removes the members of `other` with all that lies under them.
 pub(super) fn cut(set: &mut Map, other: &Map) {
-    for (step, theirs) in steps(other) {
+    for (step, theirs) in shared_steps(set, other) {
         if is_member(theirs) {
             set.remove(step);
         } else {
@@ -98,29 +107,30 @@ pub(super) fn cut(set: &mut Map, other: &Map) {
     }
 }
 
-/// The members of both sets, each written like `.spec.containers[name="app"].image`.
-pub(super) fn shared_paths(one: &Map, other: &Map, prefix: &str, paths: &mut Vec<String>) {
-    for (step, own) in steps(one) {
-        if let Some(theirs) = under(other, step) {
+/// Up to `most` members of both sets, each written like `.spec.containers[name="app"].image`.
+pub(super) fn shared_paths(one: &Map, other: &Map, prefix: &str, most: usize, paths: &mut Vec<String>) {
+    for (step, own) in shared_steps(other, one) {
+        if let Some(theirs) = under(other, step).filter(|_| paths.len() < most) {
             let path = format!("{prefix}{}", readable(step));
             if is_member(own) && is_member(theirs) {
                 paths.push(path.clone());
             }
-            shared_paths(own, theirs, &path, paths);
+            shared_paths(own, theirs, &path, most, paths);
         }
     }
 }
 
 pub(super) fn readable(step: &str) -> String {
-    match step.split_once(':') {
+    let whole = match step.split_once(':') {
         Some(("f", name)) => format!(".{name}"),
         Some(("k", keys)) => {
-            let keys = serde_json::from_str(keys).unwrap_or_default();
+            let keys = crate::decode::json(keys).unwrap_or_default();
             let pairs: Vec<_> = json::entries(&keys).map(|(key, value)| format!("{key}={value}")).collect();
             format!("[{}]", pairs.join(","))
         }
         Some(("v", value)) => format!("[={value}]"),
         Some((_, index)) => format!("[{index}]"),
         None => step.to_owned(),
-    }
+    };
+    shortened(&whole).to_owned()
 }

@@ -64,8 +64,12 @@ impl Expression {
         self.term.mentions(name)
     }
 
+    /// The result is measured, since variables that wrap one another could otherwise nest until the stack overflows.
     pub fn evaluate(&self, bindings: &[Binding], budget: &mut Budget) -> Outcome {
-        budget.for_one_expression(|budget| evaluate::run(&self.term, bindings, budget))
+        budget.for_one_expression(|budget| {
+            let value = evaluate::run(&self.term, bindings, budget)?;
+            if budget.spend_on(&value) == Err(Error::TooCostly) { Err(Error::TooCostly) } else { Ok(value) }
+        })
     }
 
     pub fn test(&self, bindings: &[Binding], budget: &mut Budget) -> Outcome<bool> {

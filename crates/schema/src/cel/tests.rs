@@ -98,3 +98,13 @@ fn refuses_deep_and_long_expressions() {
     assert_eq!(run(&("true && ".repeat(2000) + "true")), Ok(true));
     assert_eq!(run(&("1+".repeat(90) + "1 == 91")), Ok(true));
 }
+
+#[test]
+fn results_that_wrap_one_another_stop_nesting() {
+    let wrap = Expression::compile("[[[[[[[[[[inner]]]]]]]]]]", &["inner"]).unwrap();
+    let nest = |times| {
+        (0..times).try_fold(Datum::Null, |inner, _| wrap.evaluate(&[("inner", Ok(inner))], &mut Budget::default()))
+    };
+    assert!(nest(10).is_ok());
+    assert_eq!(nest(30), Err(Error::TooCostly));
+}

@@ -53,6 +53,9 @@ struct Builder {
 impl Builder {
     /// `has_old_self` is false inside a list whose items cannot be matched with their earlier selves.
     fn node(&mut self, schema: &Value, path: &Path, place: Place, has_old_self: bool) -> Link {
+        if self.errors.len() >= validate::MAX_ERRORS {
+            return Shape::Any.into();
+        }
         structure::check(schema, path, place, &mut self.errors);
         let is_plain = place != Place::Root
             && json::entries(schema).all(|(keyword, _)| ["type", "format", "description"].contains(&keyword.as_str()));

@@ -7,7 +7,7 @@ use muster_model::{FieldError, Problem, Text};
 use serde_json::Value;
 
 use super::structure::unsupported;
-use super::validate::{MAX_ERRORS, shown};
+use super::validate::MAX_ERRORS;
 use super::{identity_of, rule_check, with_old_items};
 use crate::cel::{self, Binding, Budget, Expression, from_typed_json};
 use crate::json::{self, text};
@@ -41,9 +41,15 @@ impl RuleCompiler {
         path: &Path,
         errors: &mut Vec<FieldError>,
     ) -> Vec<Rule> {
-        let rules = json::items(rules).iter().enumerate();
-        let rules = rules.map(|(index, rule)| self.rule(rule, node, has_old_self, &path.index(index)));
-        rules.filter_map(|rule| rule.map_err(|error| errors.push(*error)).ok()).collect()
+        let mut compiled = Vec::new();
+        for (index, rule) in json::items(rules).iter().enumerate() {
+            match self.rule(rule, node, has_old_self, &path.index(index)) {
+                Ok(rule) => compiled.push(rule),
+                Err(_) if errors.len() >= MAX_ERRORS => break,
+                Err(error) => errors.push(*error),
+            }
+        }
+        compiled
     }
 
     fn rule(&mut self, rule: &Value, node: &Node, has_old_self: bool, path: &Path) -> Result<Rule, Box<FieldError>> {
@@ -188,7 +194,7 @@ impl Run<'_> {
 
     fn rules(&mut self, rules: &[&Rule], node: &Node, value: &Value, old: Option<&Value>, path: &Path) -> Halt {
         let Some(first) = rules.first() else { return Ok(()) };
-        let failure = |detail: String| FieldError::invalid(shown(path), json::type_name(value), detail);
+        let failure = |detail: String| FieldError::invalid(path.shown(), json::type_name(value), detail);
         let too_costly = |rule: &Rule| {
             let (cause, name) = (cel::Error::TooCostly, rule.name());
             failure(format!(
@@ -229,7 +235,7 @@ impl Rule {
     fn violation(&self, computed: Option<String>, value: &Value, path: &Path) -> FieldError {
         let prefix = if self.message.is_empty() { "failed rule: " } else { "" };
         let detail = computed.unwrap_or_else(|| format!("{prefix}{}", self.name()));
-        let field = shown(&Path::Root(format!("{path}{}", self.field_path).trim_start_matches('.')));
+        let field = Path::Root(format!("{path}{}", self.field_path).trim_start_matches('.')).shown();
         let value = Value::from(json::type_name(value));
         match self.reason.as_str() {
             "FieldValueForbidden" => FieldError::forbidden(field, detail),

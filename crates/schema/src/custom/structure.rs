@@ -1,8 +1,11 @@
 //! What makes one level of a CRD's schema structural: its shape is known without looking at any object.
 
+use std::collections::HashSet;
+
 use muster_model::{FieldError, Problem};
 use serde_json::Value;
 
+use super::validate::MAX_ERRORS;
 use crate::json::{self, text};
 use crate::path::Path;
 
@@ -152,7 +155,14 @@ impl Level<'_> {
             "map" if keys.iter().any(|key| items["properties"].get(text(key)).is_none()) => {
                 self.refuse(LIST_KEYS, "entries must all be names of item properties");
             }
-            "map" => keys.iter().for_each(|key| item_level.key(key)),
+            "map" => {
+                let required = json::items(&items["required"]).iter().collect::<HashSet<_>>();
+                for key in keys {
+                    if item_level.errors.len() < MAX_ERRORS {
+                        item_level.key(key, required.contains(key));
+                    }
+                }
+            }
             "set" if items["type"] == "object" && items[MAP_TYPE] != "atomic" => {
                 let detail = "must be atomic as item of a list with x-kubernetes-list-type=set";
                 self.errors.push(FieldError::invalid(items_path.field(MAP_TYPE), items[MAP_TYPE].clone(), detail));
@@ -162,14 +172,14 @@ impl Level<'_> {
         }
     }
 
-    fn key(&mut self, key: &Value) {
+    fn key(&mut self, key: &Value, is_required: bool) {
         let properties = self.path.field("properties");
         let (schema, path) = (&self.schema["properties"][text(key)], &properties.key(text(key)));
         let mut property = Level { schema, path, errors: self.errors };
         if ["array", "object"].contains(&text(&schema["type"])) {
             property.refuse("type", "must be a scalar type if parent array's x-kubernetes-list-type is map");
         }
-        if schema.get("default").is_none() && !json::items(&self.schema["required"]).contains(key) {
+        if schema.get("default").is_none() && !is_required {
             let detail =
                 "this property is in x-kubernetes-list-map-keys, so it must have a default or be a required property";
             property.refuse("default", detail);

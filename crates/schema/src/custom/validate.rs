@@ -21,14 +21,9 @@ pub(super) fn check(node: &Node, value: &Value, old: Option<&Value>, path: &Path
     let mut validation = Validation::default();
     validation.value(node, value, old, path);
     if validation.checks > MAX_CHECKS {
-        return vec![FieldError::forbidden(shown(path), "validating this object against its schema costs too much")];
+        return vec![FieldError::forbidden(path.shown(), "validating this object against its schema costs too much")];
     }
     validation.errors
-}
-
-/// The root has no name.
-pub(super) fn shown(path: &Path) -> String {
-    Some(path.to_string()).filter(|path| !path.is_empty()).unwrap_or_else(|| "<nil>".into())
 }
 
 #[derive(Default)]
@@ -39,17 +34,17 @@ struct Validation {
 
 impl Validation {
     fn invalid(&mut self, path: &Path, value: impl Into<Value>, demand: impl Display) {
-        self.errors.push(FieldError::invalid(shown(path), value, format!("{path} in body {demand}")));
+        self.errors.push(FieldError::invalid(path.shown(), value, format!("{path} in body {demand}")));
     }
 
     fn wrong_type(&mut self, path: &Path, expected: &str, found: &str) {
         let detail = format!("{path} in body must be of type {expected}: {found:?}");
-        self.errors.push(FieldError::new(shown(path), Problem::TypeInvalid(found.into()), detail));
+        self.errors.push(FieldError::new(path.shown(), Problem::TypeInvalid(found.into()), detail));
     }
 
     fn value(&mut self, node: &Node, value: &Value, old: Option<&Value>, path: &Path) {
         let Some(constraints) = &node.constraints else { return };
-        self.checks += 1;
+        self.checks += 1 + value.as_str().map_or(0, str::len) / 16;
         let is_over = self.errors.len() >= MAX_ERRORS || self.checks > MAX_CHECKS;
         if is_over || old == Some(value) || (value.is_null() && constraints.nullable) {
             return;
@@ -64,7 +59,7 @@ impl Validation {
             _ => {}
         }
         if let Some(extra) = &constraints.extra {
-            self.checks += extra.allowed.len() / 8 + value.as_str().map_or(0, str::len) / 16;
+            self.checks += extra.allowed.len() / 8;
             self.bounds(extra, value, path);
             self.junctors(extra, value, path);
             if !extra.allowed.is_empty()
@@ -129,7 +124,7 @@ impl Validation {
                     FieldError::new(path, Problem::TooLong, format!("may not be more than {most} byte{plural}"))
                 }
                 _ => FieldError::new(
-                    shown(path),
+                    path.shown(),
                     Problem::TooMany(count),
                     format!("must have at most {most} item{plural}"),
                 ),

@@ -1,34 +1,42 @@
 //! From bytes to JSON values: request bodies and manifest files.
 
 mod protobuf;
+mod value;
 mod yaml;
 
 use muster_model::ApiError;
 use serde_json::Value;
 
+pub use self::value::Decoded;
 pub use self::yaml::{Document, Error, documents, line_of};
 use crate::MAX_BODY_BYTES;
 
 /// Reads a request's body. Without a content type it is JSON.
 pub fn body(content_type: &str, bytes: &[u8]) -> Result<Value, ApiError> {
+    body_and_duplicates(content_type, bytes).map(|decoded| decoded.value)
+}
+
+pub fn body_and_duplicates(content_type: &str, bytes: &[u8]) -> Result<Decoded<Value>, ApiError> {
     if bytes.len() > MAX_BODY_BYTES {
         return Err(ApiError::too_large(format!("Request entity too large: limit is {MAX_BODY_BYTES}")));
     }
-    match media_type(content_type).as_str() {
-        "" | "application/json" => json(bytes),
+    let (format, decoded) = match media_type(content_type).as_str() {
+        "" | "application/json" => ("JSON", serde_json::from_slice(bytes).map_err(|why| why.to_string())),
         // Most clients send JSON under this name, and its own parser is many times faster.
-        "application/yaml" => serde_json::from_slice(bytes)
-            .or_else(|_| yaml::single(bytes))
-            .map_err(|why| ApiError::bad_request(format!("error decoding YAML: {why}"))),
-        "application/vnd.kubernetes.protobuf" => {
-            protobuf::object(bytes).map_err(|why| ApiError::bad_request(format!("error decoding protobuf: {why}")))
+        "application/yaml" => {
+            ("YAML", serde_json::from_slice(bytes).or_else(|_| yaml::single(bytes)).map_err(|why| why.to_string()))
         }
-        _ => Err(unsupported("application/json, application/yaml, application/vnd.kubernetes.protobuf")),
-    }
+        "application/vnd.kubernetes.protobuf" => {
+            ("protobuf", protobuf::object(bytes).map(|value| Decoded { value, duplicates: Vec::new() }))
+        }
+        _ => return Err(unsupported("application/json, application/yaml, application/vnd.kubernetes.protobuf")),
+    };
+    decoded.map_err(|why| ApiError::bad_request(format!("error decoding {format}: {why}")))
 }
 
-pub(crate) fn json(bytes: &[u8]) -> Result<Value, ApiError> {
-    serde_json::from_slice(bytes).map_err(|why| ApiError::bad_request(format!("error decoding JSON: {why}")))
+/// Reads JSON that muster did not write itself, for which `Value`'s own reader is not safe.
+pub fn json(text: impl AsRef<[u8]>) -> serde_json::Result<Value> {
+    serde_json::from_slice::<Decoded<Value>>(text.as_ref()).map(|decoded| decoded.value)
 }
 
 pub(crate) fn media_type(content_type: &str) -> String {

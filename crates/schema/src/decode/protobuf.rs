@@ -182,7 +182,7 @@ fn decode_scalar(scalar: Scalar, wire: Wire, depth: usize) -> Outcome<Value> {
         Scalar::IntOrString => part(Scalar::String, 3)?,
         Scalar::Json | Scalar::FieldSet => match wire.part(1)?.bytes()? {
             [] => Value::Null,
-            json => serde_json::from_slice(json).map_err(|why| format!("embedded JSON: {why}"))?,
+            json => super::json(json).map_err(|why| format!("embedded JSON: {why}"))?,
         },
         Scalar::SchemaOrBool => match wire.part(2)? {
             Wire::Absent => part(Scalar::Bool, 1)?,

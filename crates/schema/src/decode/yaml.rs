@@ -5,6 +5,7 @@ use serde_saphyr::budget::EnforcingPolicy;
 use serde_saphyr::granit_parser::{Event, Parser};
 use serde_saphyr::{Budget, DuplicateKeyPolicy, NonFiniteFloatPolicy, Options, Spanned};
 
+use super::Decoded;
 use crate::{MAX_BODY_BYTES, MAX_DEPTH};
 
 /// How many nodes the aliases of one document may stand for.
@@ -44,7 +45,7 @@ fn options() -> Options {
     options
 }
 
-pub(super) fn single(bytes: &[u8]) -> Result<Value, serde_saphyr::Error> {
+pub(super) fn single(bytes: &[u8]) -> Result<Decoded<Value>, serde_saphyr::Error> {
     serde_saphyr::from_slice_with_options(bytes, options())
 }
 
@@ -55,12 +56,15 @@ pub fn documents(file_name: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> 
         let line = 1 + bytes[..why.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
         error(line, "the file is not UTF-8 text".into())
     })?;
-    let parsed: Vec<Spanned<Value>> = serde_saphyr::from_str_multiple_with_options(text, options())
+    let parsed: Vec<Spanned<Decoded<Value>>> = serde_saphyr::from_str_multiple_with_options(text, options())
         .map_err(|why| error(why.location().map_or(1, |at| at.line() as usize), why.to_string()))?;
 
     let mut documents = Vec::new();
-    let mut pending: Vec<_> =
-        parsed.into_iter().rev().map(|it| Document { line: it.referenced.line() as usize, value: it.value }).collect();
+    let mut pending: Vec<_> = parsed
+        .into_iter()
+        .rev()
+        .map(|it| Document { line: it.referenced.line() as usize, value: it.value.value })
+        .collect();
     let mut outline = None;
     while let Some(Document { mut value, line }) = pending.pop() {
         if !value.is_object() {

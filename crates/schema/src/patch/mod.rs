@@ -6,7 +6,8 @@ mod strategic;
 use muster_model::ApiError;
 use serde_json::Value;
 
-use crate::{Schema, decode};
+use crate::Schema;
+use crate::decode::{self, Decoded};
 
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const JSON: &str = "application/json-patch+json";
@@ -25,14 +26,15 @@ pub enum Patch {
 
 impl Patch {
     /// Reads the body of a PATCH request.
-    pub fn decode(content_type: &str, bytes: &[u8]) -> Result<Self, ApiError> {
-        match decode::media_type(content_type).as_str() {
-            JSON => decode::json(bytes).map(Self::Json),
-            MERGE => decode::json(bytes).map(Self::Merge),
-            STRATEGIC => decode::json(bytes).map(Self::Strategic),
-            APPLY => decode::body("application/yaml", bytes).map(Self::Apply),
-            _ => Err(decode::unsupported(&MEDIA_TYPES.join(", "))),
-        }
+    pub fn decode(content_type: &str, bytes: &[u8]) -> Result<Decoded<Self>, ApiError> {
+        let (syntax, patch): (_, fn(Value) -> Self) = match decode::media_type(content_type).as_str() {
+            JSON => ("application/json", Self::Json),
+            MERGE => ("application/json", Self::Merge),
+            STRATEGIC => ("application/json", Self::Strategic),
+            APPLY => ("application/yaml", Self::Apply),
+            _ => return Err(decode::unsupported(&MEDIA_TYPES.join(", "))),
+        };
+        Ok(decode::body_and_duplicates(syntax, bytes)?.map(patch))
     }
 }
 
@@ -47,7 +49,7 @@ impl Schema {
             }
             Patch::Merge(patch) => json_patch::merge(&mut current, patch),
             Patch::Strategic(patch) => {
-                strategic::merge(&self.root, &mut current, patch).map_err(ApiError::bad_request)?
+                strategic::run(&self.root, &mut current, patch).map_err(ApiError::bad_request)?
             }
             Patch::Apply(_) => return Err(ApiError::bad_request("an apply patch needs a field manager")),
         }

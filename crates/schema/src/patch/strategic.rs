@@ -12,11 +12,19 @@ const RETAIN_KEYS: &str = "$retainKeys";
 const SET_ORDER: &str = "$setElementOrder/";
 const DELETE_VALUES: &str = "$deleteFromPrimitiveList/";
 
+/// A list in a patch may name one item many times, and each time may cost as much as that item is large.
+const MAX_REVISITED_BYTES: usize = crate::MAX_BODY_BYTES;
+
 type Outcome<T = ()> = Result<T, String>;
 
-pub(super) fn merge(node: &Node, target: &mut Value, patch: &Value) -> Outcome {
+pub(super) fn run(root: &Node, target: &mut Value, patch: &Value) -> Outcome {
+    merge(root, target, patch, &mut 0)
+}
+
+/// `revisited` adds up the sizes of the items that were merged into more than once.
+fn merge(node: &Node, target: &mut Value, patch: &Value, revisited: &mut usize) -> Outcome {
     match (target, patch) {
-        (Value::Object(target), Value::Object(patch)) => merge_object(node, target, patch),
+        (Value::Object(target), Value::Object(patch)) => merge_object(node, target, patch, revisited),
         (target, _) => {
             *target = literal(patch).unwrap_or_default();
             Ok(())
@@ -24,7 +32,7 @@ pub(super) fn merge(node: &Node, target: &mut Value, patch: &Value) -> Outcome {
     }
 }
 
-fn merge_object(node: &Node, target: &mut Map, patch: &Map) -> Outcome {
+fn merge_object(node: &Node, target: &mut Map, patch: &Map, revisited: &mut usize) -> Outcome {
     if let Some(directive) = patch.get(PATCH) {
         *target = match directive.as_str() {
             Some("replace") => literal_entries(patch),
@@ -52,24 +60,31 @@ fn merge_object(node: &Node, target: &mut Map, patch: &Map) -> Outcome {
             if !patch.contains_key(name)
                 && let Some(Value::Array(items)) = target.get_mut(name)
             {
-                MergedList::of(node, name).merge(items, &[], Some(order))?;
+                MergedList::of(node, name).merge(items, &[], Some(order), revisited)?;
             }
         } else if key != RETAIN_KEYS {
             let order = value.as_array().and_then(|_| patch.get(&format!("{SET_ORDER}{key}"))?.as_array());
-            merge_field(node, target, key, value, order.map(Vec::as_slice))?;
+            merge_field(node, target, key, value, order.map(Vec::as_slice), revisited)?;
         }
     }
     Ok(())
 }
 
-fn merge_field(parent: &Node, target: &mut Map, key: &str, patch: &Value, order: Option<&[Value]>) -> Outcome {
+fn merge_field(
+    parent: &Node,
+    target: &mut Map,
+    key: &str,
+    patch: &Value,
+    order: Option<&[Value]>,
+    revisited: &mut usize,
+) -> Outcome {
     let strategy = parent.field(key).map(|field| field.strategy).unwrap_or_default();
     match (target.get_mut(key), patch, strategy) {
         (Some(Value::Object(own)), Value::Object(patch), Strategy::Usual) => {
-            merge_object(parent.child(key), own, patch)
+            merge_object(parent.child(key), own, patch, revisited)
         }
         (Some(Value::Array(own)), Value::Array(patch), Strategy::MergeValues | Strategy::MergeBy(_)) => {
-            MergedList::of(parent, key).merge(own, patch, order)
+            MergedList::of(parent, key).merge(own, patch, order, revisited)
         }
         _ => {
             match literal(patch) {
@@ -136,7 +151,13 @@ impl<'a> MergedList<'a> {
         positions
     }
 
-    fn merge(&self, target: &mut Vec<Value>, patch: &[Value], order: Option<&[Value]>) -> Outcome {
+    fn merge(
+        &self,
+        target: &mut Vec<Value>,
+        patch: &[Value],
+        order: Option<&[Value]>,
+        revisited: &mut usize,
+    ) -> Outcome {
         let (mut plain, mut doomed, mut replaces) = (Vec::new(), HashSet::new(), false);
         for item in patch {
             match item.get(PATCH) {
@@ -163,11 +184,17 @@ impl<'a> MergedList<'a> {
             target.retain(|item| seen.insert(item.clone()));
         }
         let before = self.positions(&*target);
-        let mut positions = before.clone();
+        let (mut positions, mut merged) = (before.clone(), HashSet::new());
         for item in &plain {
             let key = self.declared_key(item)?;
             if let Some(&index) = positions.get(key) {
-                merge(self.items, &mut target[index], item)?;
+                if !merged.insert(index) {
+                    *revisited += json::size(&target[index]);
+                }
+                if *revisited > MAX_REVISITED_BYTES {
+                    return Err("the patch names the same items of a list too often".into());
+                }
+                merge(self.items, &mut target[index], item, revisited)?;
             } else if let Some(item) = literal(item) {
                 positions.insert(key.clone(), target.len());
                 target.push(item);

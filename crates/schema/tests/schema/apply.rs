@@ -153,3 +153,18 @@ fn refuses_a_configuration_that_cannot_be_merged() {
         );
     }
 }
+
+#[test]
+fn thousands_of_managers_each_keep_their_field_and_a_conflict_names_only_some() {
+    let all = |value| labels((0..5000).map(|n| (n.to_string(), value)).collect());
+    let entry = |n: usize| {
+        let fields = json!({"f:metadata": {"f:labels": {format!("f:{n}"): {}}}});
+        json!({"manager": n.to_string(), "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": fields})
+    };
+    let mut stored = Stored { pod: Some(all("old")), seconds: 0 };
+    stored.pod.as_mut().unwrap()["metadata"]["managedFields"] = (0..4000).map(entry).collect();
+    let conflict = stored.apply("al", all("new"), false).unwrap_err();
+    assert_eq!(conflict.details["causes"].as_array().unwrap().len(), 1000);
+    stored.apply("al", all("old"), false).unwrap();
+    assert_eq!(stored.apply("al", json!({}), false).unwrap()["metadata"]["labels"].as_object().unwrap().len(), 4000);
+}

@@ -132,3 +132,12 @@ fn refuses_a_schema_that_is_not_structural_or_whose_rules_cannot_work() {
         assert!(with_field(&schema).is_err_and(|found| found.contains(error)), "{error}");
     }
 }
+
+#[test]
+fn a_refusal_stays_small_however_many_faults_lie_under_a_long_name() {
+    let untyped: Value = (0..10_000).map(|n| (n.to_string(), json!({}))).collect();
+    let schema =
+        json!({"type": "object", "properties": {"x".repeat(100_000): {"type": "object", "properties": untyped}}});
+    let errors = Schema::custom(&schema, "").unwrap_err();
+    assert!(errors.len() == 100 && errors.iter().all(|error| error.field.len() < 1000));
+}

@@ -1,4 +1,4 @@
-use muster_schema::decode::{body, documents, line_of};
+use muster_schema::decode::{body, body_and_duplicates, documents, json, line_of};
 use muster_schema::{MAX_BODY_BYTES, MAX_DEPTH};
 use serde_json::json;
 
@@ -133,4 +133,31 @@ fn an_error_names_file_and_line() {
         let error = documents("a.yaml", file).unwrap_err().to_string();
         assert!(error.starts_with("a.yaml:3: "), "{error}");
     }
+}
+
+#[test]
+fn names_each_key_that_comes_twice() {
+    for (content_type, text) in [
+        ("application/json", r#"{"a": [{}, {"b": 1, "b": 2}], "c": 1, "\u0063": 2, "d": {"c": 1}}"#),
+        ("application/yaml", "a: [{}, {b: 1, b: 2}]\nc: 1\nc: 2\nd: {<<: {c: 0}, c: 1}"),
+    ] {
+        let decoded = body_and_duplicates(content_type, text.as_bytes()).unwrap();
+        assert_eq!(decoded.value, json!({"a": [{}, {"b": 2}], "c": 2, "d": {"c": 1}}));
+        assert_eq!(decoded.duplicates, ["a[1].b", "c"], "{content_type}");
+    }
+}
+
+#[test]
+fn text_under_the_json_librarys_own_key_is_never_read_as_a_document() {
+    let text = br#"{"a": {"$serde_json::private::RawValue": "[1]"}}"#;
+    let refusals = [
+        body("application/json", text).unwrap_err().message,
+        body("application/yaml", text).unwrap_err().message,
+        documents("a.yaml", text).unwrap_err().message,
+        json(text).unwrap_err().to_string(),
+    ];
+    assert!(
+        refusals.iter().all(|why| why.contains("a: a key may not start with $serde_json::private::")),
+        "{refusals:?}"
+    );
 }

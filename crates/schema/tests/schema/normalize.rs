@@ -59,3 +59,16 @@ fn empty_items_cannot_grow_without_bound() {
     let mut pod = json!({"spec": {"containers": vec![json!({}); 200_000]}});
     assert!(pods().normalize(&mut pod).unwrap_err().message.ends_with("the object is too large"));
 }
+
+#[test]
+fn refuses_a_key_with_which_the_object_could_not_be_read_back() {
+    let odd = json!({"$serde_json::private::RawValue": "text"});
+    for (api_version, kind, mut object) in [
+        ("apps/v1", "ControllerRevision", json!({"data": [{"a": odd}]})),
+        ("storage.k8s.io/v1", "StorageClass", json!({"parameters": odd})),
+        ("v1", "Pod", json!({"metadata": {"managedFields": [{"fieldsV1": odd}]}})),
+    ] {
+        let refusal = muster_schema::Schema::built_in(api_version, kind).unwrap().normalize(&mut object).unwrap_err();
+        assert!(refusal.message.contains("a key may not start with"), "{refusal}");
+    }
+}

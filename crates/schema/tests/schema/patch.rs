@@ -81,3 +81,14 @@ fn a_json_patch_is_bounded() {
     ];
     assert_eq!(code(sink.iter().cycle().take(900).cloned().collect()), Some(400));
 }
+
+#[test]
+fn a_strategic_patch_may_repeat_an_item_but_not_without_end() {
+    let env: Value = (0..2000).map(|n| json!({"name": n.to_string()})).collect();
+    let repeated = |times| {
+        let patch = json!({"containers": vec![json!({"name": "a", "env": []}); times]});
+        strategic(json!({"containers": [{"name": "a", "env": env}]}), patch)
+    };
+    assert_eq!(repeated(3).unwrap()["containers"][0]["env"], env);
+    assert!(repeated(100_000).unwrap_err().contains("too often"));
+}
