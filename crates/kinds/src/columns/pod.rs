@@ -1,4 +1,4 @@
-//! Pods are listed by the thousand, so a row is made from a typed projection, in one pass over the stored bytes.
+//! Pods are listed by the thousand, so a row is made from typed projections and not from the whole object.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +24,7 @@ const fn title(name: &'static str) -> Spec {
 }
 
 pub(super) fn cells(stored: &Object, now: Time) -> Vec<Value> {
-    let pod: Pod = stored.parse();
+    let pod = Pod { spec: stored.spec(), status: stored.parse::<WithStatus>().status };
     let Summary { status, ready, restarts } = Summary::of(&pod, stored.meta.is_deleting());
     let sidecars = pod.spec.init_containers.iter().filter(|init| init.is_sidecar());
     let restarts = match restarts {
@@ -45,10 +45,14 @@ pub(super) fn cells(stored: &Object, now: Time) -> Vec<Value> {
     ]
 }
 
+struct Pod<'a> {
+    spec: &'a PodSpec,
+    status: PodStatus,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Pod {
-    spec: PodSpec,
+struct WithStatus {
     status: PodStatus,
 }
 
@@ -128,7 +132,7 @@ impl InitContainer {
     }
 }
 
-impl Pod {
+impl Pod<'_> {
     fn condition(&self, name: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.r#type == name)
     }
