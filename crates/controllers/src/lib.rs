@@ -2,6 +2,7 @@
 
 use muster_model::Controller;
 use muster_placement::usage::Meter;
+pub use muster_services::LISTERS;
 
 /// The controller that gives up on silent nodes. A cluster whose nodes renew no Leases must leave it out.
 pub const NODE_HEALTH: &str = "node-controller";

@@ -5,6 +5,7 @@ use muster_model::{Key, Time};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const USUAL_TASKS: usize = 256;
 
 /// One key of one controller.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +19,8 @@ pub struct Task {
 pub(crate) struct Agenda {
     queue: VecDeque<Task>,
     queued: HashSet<Task>,
+    /// Tasks that get a turn now, besides their place in the queue.
+    pressed: BTreeSet<Task>,
     timers: BTreeSet<(Time, Task)>,
     timer_of: HashMap<Task, Time>,
     failures: HashMap<Task, u32>,
@@ -32,14 +35,31 @@ impl Agenda {
         }
     }
 
+    pub fn press(&mut self, task: Task) {
+        if !self.held.contains(&task) {
+            self.pressed.insert(task);
+        }
+    }
+
     pub fn next(&mut self, now: Time) -> Option<Task> {
-        while let Some((_, task)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
-            self.set_timer(&task, None);
+        if let Some(task) = self.pressed.pop_first() {
+            return Some(task);
+        }
+        while self.timers.first().is_some_and(|(time, _)| *time <= now)
+            && let Some((_, task)) = self.timers.pop_first()
+        {
+            self.timer_of.remove(&task);
             self.wake(task);
         }
-        let task = self.queue.pop_front()?;
-        self.queued.remove(&task);
-        Some(task)
+        // A task that was pressed may have come to wait for a webhook since it was queued.
+        while let Some(task) = self.queue.pop_front() {
+            self.queued.remove(&task);
+            if !self.held.contains(&task) {
+                return Some(task);
+            }
+        }
+        self.shrink();
+        None
     }
 
     /// When there is work next; the epoch if there is some now.
@@ -69,12 +89,24 @@ impl Agenda {
     }
 
     fn set_timer(&mut self, task: &Task, time: Option<Time>) {
-        if let Some(old) = self.timer_of.remove(task) {
-            self.timers.remove(&(old, task.clone()));
+        let old = match time {
+            Some(time) => self.timer_of.insert(task.clone(), time),
+            None => self.timer_of.remove(task),
+        };
+        if old != time {
+            old.map(|old| self.timers.remove(&(old, task.clone())));
+            self.timers.extend(time.map(|time| (time, task.clone())));
         }
-        if let Some(time) = time {
-            self.timer_of.insert(task.clone(), time);
-            self.timers.insert((time, task.clone()));
+    }
+
+    /// Gives back the room that a burst of work took.
+    fn shrink(&mut self) {
+        let usual = USUAL_TASKS + 2 * self.timers.len();
+        if self.queue.capacity().max(self.timer_of.capacity()) > 4 * usual {
+            self.queue.shrink_to(usual);
+            self.queued.shrink_to(usual);
+            self.timer_of.shrink_to(usual);
+            self.failures.shrink_to(usual);
         }
     }
 }

@@ -131,7 +131,12 @@ impl Engine {
             while let Some(change) = self.unnoticed.pop_front() {
                 for (index, controller) in self.controllers.iter_mut().enumerate() {
                     controller.notice(&change, world, &mut woken);
-                    woken.drain(..).for_each(|key| self.agenda.wake(Task { controller: index, key }));
+                    for task in woken.drain(..).map(|key| Task { controller: index, key }) {
+                        if controller.is_pressed() {
+                            self.agenda.press(task.clone());
+                        }
+                        self.agenda.wake(task);
+                    }
                 }
             }
         });

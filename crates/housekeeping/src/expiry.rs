@@ -77,6 +77,11 @@ impl Controller for Expiry {
         }
     }
 
+    /// In a busy cluster, thousands more would be written before its turn came.
+    fn is_pressed(&self) -> bool {
+        self.objects.len() >= self.most + Plan::BATCH
+    }
+
     fn plan(&mut self, _: &Key, world: &World) -> Plan {
         let mut plan = Plan::default();
         let excess = self.objects.len().saturating_sub(self.most);

@@ -20,6 +20,11 @@ pub trait Controller: Send {
     /// nothing is written between this call and the plan's steps.
     fn plan(&mut self, key: &Key, world: &World) -> Plan;
 
+    /// Whether the keys that it wakes now go before all other work, because a bound would not hold otherwise.
+    fn is_pressed(&self) -> bool {
+        false
+    }
+
     /// A write of the plan was refused, and the steps after it were dropped. The key is planned again with back-off;
     /// this is the chance to report the refusal in a condition or an event. Of its payload, `write` keeps only a name.
     fn refused(&mut self, _key: &Key, _write: &Write, _error: &ApiError, _world: &World) -> Plan {

@@ -93,6 +93,12 @@ impl State {
         state
     }
 
+    /// A snapshot that keeps no other resource's objects alive.
+    pub fn only(&self, resource: &Resource) -> Self {
+        let table = self.tables.get(resource).map(|table| (resource.clone(), table.clone()));
+        Self { revision: self.revision, tables: table.into_iter().collect() }
+    }
+
     pub fn revision(&self) -> Revision {
         self.revision
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_admission::Admission;
-use muster_controllers::{NODE_HEALTH, OWN_KINDS};
+use muster_controllers::{LISTERS, NODE_HEALTH, OWN_KINDS};
 use muster_delivery::Understudy;
 use muster_engine::Sandbox;
 use muster_model::{ApiError, Change, Controller, Key, Plan, Resource, State, Step, Text, Time, World, Write};
@@ -59,6 +59,7 @@ impl Stage {
         let mut controllers = muster_controllers::all("no certificate", Meter::new(Arc::new(app.clone())));
         controllers.retain(|controller| leases || controller.name() != NODE_HEALTH);
         controllers.retain(|controller| platform == Platform::Muster || controller.name() != OWN_KINDS);
+        controllers.retain(|controller| !LISTERS.contains(&controller.name()));
         controllers.push(Box::new(Understudy));
         controllers.extend([fleet.controller(simulated::Settings { nodes: None, leases }), Box::new(Provisioner)]);
         let warnings = Arc::<Mutex<Warnings>>::default();

@@ -1,6 +1,6 @@
 //! Follows every workload through the changes of the cluster. A change costs the same however many pods there are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use muster_model::pod::Health;
@@ -23,7 +23,7 @@ pub struct Watch {
     pub rolling: BTreeSet<Key>,
     terminating: i64,
     /// By uid.
-    pods: BTreeMap<Text, Pod>,
+    pods: HashMap<Text, Pod>,
     /// When a pod turns available or starts to serve, which no write announces.
     timers: BTreeSet<(Time, Text)>,
     unsampled: BTreeSet<Key>,
@@ -65,7 +65,7 @@ impl Watch {
             pods_created: 0,
             rolling: BTreeSet::new(),
             terminating: 0,
-            pods: BTreeMap::new(),
+            pods: HashMap::new(),
             timers: BTreeSet::new(),
             unsampled: BTreeSet::new(),
         };

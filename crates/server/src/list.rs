@@ -110,8 +110,11 @@ pub(crate) fn serve(call: Call, kind: Arc<Kind>) -> Answer {
     };
     check_reached(options.revision.max(cursor.revision), &call.state)?;
     let revision = cursor.revision.unwrap_or(call.state.revision());
-    let kept =
-        if revision == call.state.revision() { Some(call.state.clone()) } else { call.server.snapshots.get(revision) };
+    let kept = if revision == call.state.revision() {
+        Some(call.state.clone())
+    } else {
+        call.server.snapshots.get(&scope.resource, revision)
+    };
     let state = match kept.clone().map_or_else(|| rewind(&call, &scope, revision), Ok) {
         Err(_) if !call.query.text("continue").is_empty() => return refuse_old_cursor(&call, cursor),
         state => state?,
@@ -128,7 +131,7 @@ pub(crate) fn serve(call: Call, kind: Arc<Kind>) -> Answer {
             metadata["remainingItemCount"] = remaining.into();
         }
         // A rewound state holds only this scope, so it is of no use to other lists.
-        kept.inspect(|state| call.server.snapshots.keep(state));
+        kept.inspect(|state| call.server.snapshots.keep(&scope.resource, state));
     }
     reply_with(call, printer, &metadata, page)
 }

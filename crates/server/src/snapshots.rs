@@ -1,10 +1,10 @@
-//! The states that paged lists are being read from.
+//! The states that paged lists are being read from, each of one resource.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_model::{Revision, State};
+use muster_model::{Resource, Revision, State};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
@@ -17,21 +17,22 @@ pub(crate) struct Snapshots(Mutex<Kept>);
 
 #[derive(Default)]
 struct Kept {
-    states: BTreeMap<Revision, (State, Instant)>,
+    states: BTreeMap<(Revision, Resource), (State, Instant)>,
     is_swept: bool,
 }
 
 impl Snapshots {
-    pub fn get(&self, revision: Revision) -> Option<State> {
-        self.0.lock().states.get(&revision).map(|(state, _)| state.clone())
+    pub fn get(&self, resource: &Resource, revision: Revision) -> Option<State> {
+        self.0.lock().states.get(&(revision, resource.clone())).map(|(state, _)| state.clone())
     }
 
     /// When there are too many, the one unused for longest goes.
-    pub fn keep(self: &Arc<Self>, state: &State) {
+    pub fn keep(self: &Arc<Self>, resource: &Resource, state: &State) {
         let mut kept = self.0.lock();
-        kept.states.insert(state.revision(), (state.clone(), Instant::now() + KEPT_AFTER_USE));
+        kept.states
+            .insert((state.revision(), resource.clone()), (state.only(resource), Instant::now() + KEPT_AFTER_USE));
         if kept.states.len() > MOST_SNAPSHOTS
-            && let Some((&unused, _)) = kept.states.iter().min_by_key(|(_, (_, expiry))| *expiry)
+            && let Some(unused) = kept.states.iter().min_by_key(|(_, (_, expiry))| *expiry).map(|(key, _)| key.clone())
         {
             kept.states.remove(&unused);
         }

@@ -14,7 +14,7 @@ pub mod split;
 mod table;
 mod views;
 
-pub use controllers::{BALANCER_LABEL, balancing_address, controllers};
+pub use controllers::{BALANCER_LABEL, LISTERS, balancing_address, controllers};
 pub use names::{Lookup, Record, ServiceNames, Zone};
 pub use policy::{Allow, Block, Member, PodRules, PolicyChanges, PolicyTable, Ports};
 pub use routes::{Frontend, Http, Route, Standing, listen_deadline, pool_name, tcp_port};

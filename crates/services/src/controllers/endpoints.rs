@@ -12,7 +12,7 @@ use super::packing::named_as;
 use crate::views::{Service, SlicePort, Target};
 
 const MANAGED_BY: &str = "endpoints.kubernetes.io/managed-by";
-const MANAGER: &str = "endpoint-controller";
+pub(super) const MANAGER: &str = "endpoint-controller";
 const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
 /// The most addresses in one object.
 pub(super) const CAPACITY: usize = 1000;

@@ -11,6 +11,9 @@ use muster_model::Controller;
 
 pub use self::balancers::{BALANCER_LABEL, balancing_address};
 
+/// The controllers that only list a Service's pods for the network, and that no other controller reads.
+pub const LISTERS: [&str; 2] = [slices::NAME, endpoints::MANAGER];
+
 /// The slices come first: traffic follows them, while Endpoints only inform.
 pub fn controllers() -> Vec<Box<dyn Controller>> {
     vec![

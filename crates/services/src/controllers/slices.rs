@@ -8,6 +8,7 @@ use super::packing::{self, MANAGED_BY, Template, Wanted};
 use crate::table::service_of;
 use crate::views::{Conditions, Endpoint, SERVICE_NAME, Service};
 
+pub(super) const NAME: &str = "endpoint-slice-controller";
 const MANAGER: &str = "endpointslice-controller.k8s.io";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -32,7 +33,7 @@ fn endpoint(state: &State, service: &Object, pod: &Object) -> Endpoint {
 
 impl Controller for SliceController {
     fn name(&self) -> &'static str {
-        "endpoint-slice-controller"
+        NAME
     }
 
     fn notice(&mut self, change: &Change, world: &World, wake: &mut Vec<Key>) {

@@ -1,12 +1,12 @@
 //! Running counts of each set's pods, so that a plan costs the same for three pods as for thirty thousand.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use muster_model::pod::Health;
-use muster_model::{Change, Labels, Object, Resource, Text, Time};
+use muster_model::{Change, Labels, Object, Ref, Resource, Text, Time};
 use muster_placement::budget::surge;
 
 use crate::ownership::controller_in;
@@ -26,6 +26,8 @@ pub struct Tally {
     pub surging: i64,
     by_labels: BTreeMap<Labels, i64>,
     by_ready_time: BTreeMap<Time, i64>,
+    /// The pods that are to go next. Any change to a pod that stays empties it.
+    pub leaving: VecDeque<Ref>,
 }
 
 static EMPTY: Tally = Tally {
@@ -35,6 +37,7 @@ static EMPTY: Tally = Tally {
     surging: 0,
     by_labels: BTreeMap::new(),
     by_ready_time: BTreeMap::new(),
+    leaving: VecDeque::new(),
 };
 
 impl Census {
@@ -55,6 +58,10 @@ impl Census {
     pub fn of(&self, set: &Object) -> &Tally {
         self.tallies.get(&(set.key.namespace.clone(), set.meta.uid.clone())).unwrap_or(&EMPTY)
     }
+
+    pub fn of_mut(&mut self, set: &Object) -> Option<&mut Tally> {
+        self.tallies.get_mut(&(set.key.namespace.clone(), set.meta.uid.clone()))
+    }
 }
 
 impl Tally {
@@ -68,6 +75,9 @@ impl Tally {
             return;
         }
         self.active += step;
+        if step > 0 {
+            self.leaving = VecDeque::new();
+        }
         self.surging += step * i64::from(surge::is_marked(pod));
         adjust(&mut self.by_labels, pod.meta.labels.clone(), step);
         if let Some(since) = health.ready_since {

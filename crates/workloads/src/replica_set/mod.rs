@@ -91,19 +91,16 @@ impl ReplicaSets {
         Self { name, claims, census: Census::default(), back_off: BackOff::new(resource.clone()), resource }
     }
 
-    fn resize(&self, set: &Ref, world: &World, plan: &mut Plan) {
-        let active = self.census.of(set).active;
-        let missing = ReplicaSet::of(set).spec.replicas + self.surge(set, world) - active;
+    fn resize(&mut self, set: &Ref, world: &World, plan: &mut Plan) {
+        let missing = ReplicaSet::of(set).spec.replicas + self.surge(set, world) - self.census.of(set).active;
         if missing > 0 {
             self.grow(set, missing as usize, world, plan);
         } else if missing < 0 {
-            // Choosing sorts all the pods, so a huge set takes larger batches and sorts at most 100 times.
-            let batch = Plan::BATCH.max(active as usize / 100);
             let workload = controller_of(&Resource::Deployments, set, world.state).unwrap_or(set);
             let stopping = || family(set, world.state).iter().map(|set| self.census.of(set).terminating).sum();
-            let count = steps::allowance(workload, stopping, world, plan).min(batch).min(-missing as usize);
-            if count > 0 {
-                scale_down::choose(set, count, world).into_iter().for_each(|pod| pods::delete(set, pod, plan));
+            let count = steps::allowance(workload, stopping, world, plan).min(Plan::BATCH).min(-missing as usize);
+            if let Some(tally) = self.census.of_mut(set).filter(|_| count > 0) {
+                scale_down::next(set, tally, count, world).iter().for_each(|pod| pods::delete(set, pod, plan));
             }
         }
     }

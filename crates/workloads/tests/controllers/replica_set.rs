@@ -87,3 +87,15 @@ fn a_large_set_with_a_long_name_gets_all_its_pods() {
     let cluster = Cluster::new(set);
     assert_eq!(cluster.all(Resource::Pods).iter().filter(|pod| pod.name().len() <= 63).count(), 250);
 }
+
+#[test]
+fn a_large_set_that_shrinks_one_by_one_sees_a_pod_turn_unready_meanwhile() {
+    let mut cluster = Cluster::running(manifest("ReplicaSet", json!({"replicas": 300})));
+    cluster.edit(json!({"replicas": 299}));
+    cluster.edit(json!({"replicas": 298}));
+    let unready = cluster.active().remove(297);
+    cluster.set_ready(&unready, false);
+    cluster.edit(json!({"replicas": 297}));
+    assert_eq!(cluster.active().len(), 297);
+    assert!(cluster.pod(unready.name()).meta.is_deleting());
+}
