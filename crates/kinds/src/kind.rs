@@ -1,6 +1,5 @@
 use std::sync::OnceLock;
 
-use bytes::Bytes;
 use muster_model::{ApiError, FieldError, Labels, Object, Resource, Selector, Text, Time};
 use muster_schema::Schema;
 use serde::Deserialize;
@@ -178,9 +177,13 @@ impl Kind {
         object
     }
 
-    /// The stored bytes themselves, unless the object needs converting.
-    pub fn served_json(&self, stored: &Object) -> Bytes {
-        if self.serves_as_stored(stored) { stored.json() } else { self.from_stored(stored).to_string().into() }
+    /// Appends the stored bytes themselves, unless the object needs converting.
+    pub fn write_served(&self, stored: &Object, out: &mut Vec<u8>) {
+        if self.serves_as_stored(stored) {
+            stored.write_json(out);
+        } else {
+            out.extend_from_slice(self.from_stored(stored).to_string().as_bytes());
+        }
     }
 
     fn serves_as_stored(&self, stored: &Object) -> bool {

@@ -8,10 +8,11 @@ use bytes::{Bytes, BytesMut};
 use ipnet::Ipv4Net;
 use muster_model::{ApiError, DeleteOptions, Key, Labels, Object, Ref, Resource, Revision, State, Text};
 use muster_placement::usage::Reading;
+use muster_schema::decode::Decoded;
 use muster_server::Link;
 use muster_streams::{LogOptions, Stdio};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -162,6 +163,7 @@ pub enum Up {
 pub enum Request {
     Create {
         resource: Text,
+        #[serde(deserialize_with = "guarded")]
         object: Value,
     },
     /// `version` is the one that the edit builds on.
@@ -181,10 +183,15 @@ pub enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Edit {
-    Update(Value),
-    Patch(Value),
-    Status(Value),
+    Update(#[serde(deserialize_with = "guarded")] Value),
+    Patch(#[serde(deserialize_with = "guarded")] Value),
+    Status(#[serde(deserialize_with = "guarded")] Value),
     Delete(DeleteOptions),
+}
+
+/// What a node sends is read with the same care as a client's body.
+fn guarded<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    Decoded::deserialize(deserializer).map(|decoded| decoded.value)
 }
 
 #[derive(Default, Serialize, Deserialize)]

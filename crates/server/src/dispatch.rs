@@ -139,6 +139,5 @@ fn check_route(call: &Call, kind: &Kind) -> Result<(), ApiError> {
 
 fn get(call: &Call, kind: &Arc<Kind>) -> Answer {
     list::check_reached(call.query.value("resourceVersion")?, &call.state)?;
-    let printer = call.printer(kind)?;
-    printer.format.reply(200, printer.single(call.object(&kind.resource)?, call.now))
+    call.printer(kind)?.reply(200, call.object(&kind.resource)?, call.now)
 }

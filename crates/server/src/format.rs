@@ -132,21 +132,22 @@ impl Printer {
         if self.format.beta { "meta.k8s.io/v1beta1" } else { "meta.k8s.io/v1" }
     }
 
+    pub fn reply(&self, code: u16, object: &Object, now: Time) -> Answer {
+        let mut json = Vec::with_capacity(object.size());
+        self.write_single(&mut json, object, now);
+        self.format.reply(code, json)
+    }
+
     /// An object by itself: in a reply, or in a watch event.
-    pub fn single(&self, object: &Object, now: Time) -> Bytes {
-        if self.format.shape == Shape::Plain {
-            return self.kind.served_json(object);
-        }
+    pub fn write_single(&self, out: &mut Vec<u8>, object: &Object, now: Time) {
         let is_table = self.format.shape == Shape::Table;
-        let mut out = Vec::new();
         if is_table {
-            self.open_list(&mut out, &json!({"resourceVersion": object.meta.resource_version.to_string()}));
+            self.open_list(out, &json!({"resourceVersion": object.meta.resource_version.to_string()}));
         }
-        self.item(&mut out, object, now);
+        self.item(out, object, now);
         if is_table {
             out.extend_from_slice(b"]}");
         }
-        out.into()
     }
 
     /// An object that has nothing but this metadata, as in a bookmark.
@@ -192,7 +193,7 @@ impl Printer {
 
     fn write_as(&self, shape: Shape, out: &mut Vec<u8>, object: &Object) {
         if shape == Shape::Plain {
-            return out.extend_from_slice(&self.kind.served_json(object));
+            return self.kind.write_served(object, out);
         }
         let head = r#"{"kind":"PartialObjectMetadata","apiVersion":""#;
         for part in [head, self.meta_version(), r#"","metadata":"#] {

@@ -23,6 +23,7 @@ mod proxy;
 mod reply;
 mod reviews;
 mod route;
+mod scope;
 mod seats;
 mod snapshots;
 mod token_request;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use futures_util::FutureExt;
-use muster_kinds::{Filter, Kind};
-use muster_model::{ApiError, Cause, Key, Ref, Resource, Revision, State, Text};
+use muster_kinds::Kind;
+use muster_model::{ApiError, Cause, Ref, Revision, State, Text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -14,56 +14,7 @@ use crate::call::Call;
 use crate::format::Printer;
 use crate::options::ListOptions;
 use crate::reply::{self, Answer, CHUNK_BYTES, JSON};
-
-/// The objects that a list, watch or delete-collection is about.
-pub(crate) struct Scope {
-    pub resource: Resource,
-    /// `None` for all of them.
-    pub namespace: Option<Text>,
-    /// From the path of an old-style watch.
-    name: Text,
-    filter: Filter,
-}
-
-impl Scope {
-    pub fn of(call: &Call, kind: &Kind) -> Result<Self, ApiError> {
-        let filter = Filter::parse(kind, call.query.text("labelSelector"), call.query.text("fieldSelector"))?;
-        let namespace =
-            Some(call.route.namespace.clone()).filter(|namespace| !namespace.is_empty() || !kind.namespaced);
-        Ok(Self { resource: kind.resource.clone(), namespace, name: call.route.name.clone(), filter })
-    }
-
-    pub fn contains(&self, object: &Ref) -> bool {
-        self.namespace.as_ref().is_none_or(|namespace| *namespace == object.key.namespace)
-            && (self.name.is_empty() || self.name == object.key.name)
-            && self.filter.matches(object)
-    }
-
-    /// In order, from a namespace and name onwards, through the narrowest index that applies.
-    fn starting_at<'a>(&'a self, state: &'a State, start: (Text, Text)) -> impl Iterator<Item = &'a Ref> {
-        let resource = self.resource.clone();
-        let node = self.filter.fixed_field("spec.nodeName").filter(|_| resource == Resource::Pods);
-        let start = start.max((self.namespace.clone().unwrap_or_default(), Text::default()));
-        let start = Key::new(resource.clone(), start.0, start.1);
-        let candidates: Box<dyn Iterator<Item = &Ref>> =
-            match (&self.namespace, self.filter.fixed_field("metadata.name"), node) {
-                (Some(namespace), Some(name), _) => Box::new(state.find(resource, namespace, name).into_iter()),
-                (_, _, Some(node)) => Box::new(state.pods_on(node)),
-                (Some(namespace), ..) if self.filter.labels().fixed_labels().next().is_some() => {
-                    Box::new(state.select(resource, namespace, self.filter.labels()).into_iter())
-                }
-                (Some(namespace), ..) => Box::new(
-                    state.starting_at(start.clone()).take_while(move |object| object.key.namespace == *namespace),
-                ),
-                (None, ..) => Box::new(state.starting_at(start.clone())),
-            };
-        candidates.skip_while(move |object| object.key < start).filter(|object| self.contains(object))
-    }
-
-    pub fn objects(&self, state: &State) -> Vec<Ref> {
-        self.starting_at(state, Default::default()).cloned().collect()
-    }
-}
+use crate::scope::Scope;
 
 /// What a `continue` token holds.
 #[derive(Default, Serialize, Deserialize)]

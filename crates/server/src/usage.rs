@@ -7,8 +7,8 @@ use muster_placement::usage::Usage;
 use serde_json::{Value, json};
 
 use crate::call::Call;
-use crate::list::Scope;
 use crate::reply::{Answer, method_not_allowed, no_such_resource};
+use crate::scope::Scope;
 
 pub(crate) const GROUP: &str = "metrics.k8s.io";
 pub(crate) const VERSION: &str = "v1beta1";

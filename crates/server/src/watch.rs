@@ -12,9 +12,10 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 use crate::Server;
 use crate::call::Call;
 use crate::format::Printer;
-use crate::list::{Scope, check_reached, expired};
+use crate::list::{check_reached, expired};
 use crate::options::ListOptions;
 use crate::reply::{self, Answer, CHUNK_BYTES, Cut, JSON, Outlet};
+use crate::scope::Scope;
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 /// A watch that names no timeout ends after one to two of these, so that clients do not all come back at once.
@@ -103,7 +104,9 @@ impl Events {
     }
 
     async fn push(&mut self, kind: &str, object: &Object) -> Result<(), Cut> {
-        self.frame(kind, &self.printer.single(object, self.server.cluster.now()));
+        let now = self.server.cluster.now();
+        self.pending.reserve(object.size() + 32);
+        frame(&mut self.pending, kind, |out| self.printer.write_single(out, object, now));
         if self.pending.len() >= CHUNK_BYTES { self.flush().await } else { Ok(()) }
     }
 
@@ -112,20 +115,21 @@ impl Events {
         if ends_initial_events {
             metadata["annotations"] = json!({"k8s.io/initial-events-end": "true"});
         }
-        self.frame("BOOKMARK", self.printer.hollow(metadata).to_string().as_bytes());
+        frame(&mut self.pending, "BOOKMARK", |out| out.extend(self.printer.hollow(metadata).to_string().bytes()));
         self.told = revision;
-    }
-
-    fn frame(&mut self, kind: &str, object: &[u8]) {
-        self.pending.reserve(object.len() + 32);
-        for part in [br#"{"type":""#, kind.as_bytes(), br#"","object":"#, object, b"}\n"] {
-            self.pending.extend_from_slice(part);
-        }
     }
 
     async fn flush(&mut self) -> Result<(), Cut> {
         if self.pending.is_empty() { Ok(()) } else { self.outlet.send(std::mem::take(&mut self.pending)).await }
     }
+}
+
+fn frame(out: &mut Vec<u8>, kind: &str, write_object: impl FnOnce(&mut Vec<u8>)) {
+    for part in [r#"{"type":""#, kind, r#"","object":"#] {
+        out.extend_from_slice(part.as_bytes());
+    }
+    write_object(out);
+    out.extend_from_slice(b"}\n");
 }
 
 /// How a change looks from within a scope.

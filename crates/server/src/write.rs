@@ -13,9 +13,10 @@ use serde_json::json;
 
 use crate::audit::Pending;
 use crate::call::Call;
-use crate::list::{self, Scope};
+use crate::list;
 use crate::options::{delete_options, write_options};
 use crate::reply::{Answer, method_not_allowed, success_status, with_warnings};
+use crate::scope::Scope;
 
 /// Enough to share a sync among many deletions, and few enough to leave the writer's queue to others.
 const DELETIONS_AT_ONCE: usize = 128;
@@ -66,7 +67,7 @@ pub(crate) async fn serve(mut call: Call, kind: Arc<Kind>, audited: &mut Option<
             }
             call.reply(200, &status)
         }
-        _ => printer.format.reply(if effect == Effect::Created { 201 } else { 200 }, printer.single(&object, call.now)),
+        _ => printer.reply(if effect == Effect::Created { 201 } else { 200 }, &object, call.now),
     }?;
     Ok(with_warnings(reply, &warnings))
 }

@@ -1,7 +1,7 @@
 //! What one node may write.
 
 use muster_model::{ApiError, Key, Labels, Object, Ref, Resource, Revision, State, Write};
-use muster_schema::Schema;
+use muster_schema::{MAX_BODY_BYTES, Schema};
 use serde_json::{Value, json};
 
 use super::KEY_ANNOTATION;
@@ -75,6 +75,9 @@ pub fn edit(node: &str, target: &Target, version: Revision, edit: Edit, state: &
         Edit::Status(status) => {
             // The registry takes a status on trust.
             let schema = Schema::built_in("v1", &object.kind).ok_or_else(|| forbidden(node, key))?;
+            if status.to_string().len() > MAX_BODY_BYTES {
+                return Err(ApiError::too_large(format!("the status of {key} is over {MAX_BODY_BYTES} bytes")));
+            }
             schema.normalize(&mut json!({"status": status}))?;
             Write::status(&object, status)
         }

@@ -3,8 +3,10 @@ use std::collections::BTreeSet;
 use muster_model::{Ledger, Resource, State};
 use serde_json::{Value, json};
 
+use super::rights;
 use super::sight::Sight;
 use crate::node::view::View;
+use crate::wire::{Edit, Target};
 
 fn object(name: &str, mut rest: Value) -> Value {
     let mut metadata = json!({"namespace": "n", "name": name, "uid": name});
@@ -91,4 +93,19 @@ fn after_a_reboot_no_ordinal_starts_from_the_saved_view() {
     let saved = std::fs::read_to_string(&file).unwrap().replacen("{\"Boot\":\"", "{\"Boot\":\"earlier", 1);
     std::fs::write(file, saved + "{\"Items\":{\"ite").unwrap();
     assert_eq!(pods(), ["ReplicaSet"]);
+}
+
+#[test]
+fn a_node_reports_only_on_its_own_pods_and_only_what_can_be_stored() {
+    let mut ledger = Ledger::default();
+    let pod = ledger.put(Resource::Pods, object("web", json!({"kind": "Pod", "spec": {"nodeName": "here"}})));
+    let refusal = |node, status| {
+        let version = pod.meta.resource_version;
+        rights::edit(node, &Target::of(&pod), version, Edit::Status(status), ledger.state()).err().map(|why| why.code)
+    };
+    assert_eq!(refusal("here", json!({"phase": "Running"})), None);
+    assert_eq!(refusal("there", json!({"phase": "Running"})), Some(403));
+    assert_eq!(refusal("here", json!({"phase": 1})), Some(400));
+    assert_eq!(refusal("here", json!({"message": "x".repeat(muster_schema::MAX_BODY_BYTES)})), Some(413));
+    assert!(serde_json::from_str::<Edit>(r#"{"Status": {"$serde_json::private::RawValue": "{}"}}"#).is_err());
 }
