@@ -1,7 +1,7 @@
 //! The folders behind the persistent volumes that muster provisions on this node.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -66,16 +66,16 @@ pub async fn reclaim(host: &Host) {
         state.all(Resource::PersistentVolumes).filter(|volume| awaits_reclaim(volume, &host.machine.name)).collect();
     for volume in due {
         let Some(folder) = doomed_folder(volume, &state, &host.volumes_path()) else { continue };
-        let removal = tokio::task::spawn_blocking(move || folder.map_or(Ok(()), fs::remove_dir_all));
+        let removal = tokio::task::spawn_blocking(move || folder.as_deref().map_or(Ok(()), muster_tree::remove));
         match removal.await.unwrap_or_else(|error| Err(error.into())) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error) => {
                 host.control.record(Event::warning(
                     volume,
                     "VolumeFailedDelete",
                     format!("cannot remove the folder: {error}"),
                 ));
             }
-            _ => {
+            Ok(()) => {
                 let others: Vec<_> = volume.meta.finalizers.iter().filter(|name| *name != FINALIZER).collect();
                 let patch = json!({"metadata": {"finalizers": others}});
                 // A refusal leaves the volume as it was, for the next round.

@@ -43,11 +43,7 @@ impl Machine {
             amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect()
         };
         let usable = |scarce: Scarce, supply: Supply| supply.total.saturating_sub(scarce.threshold(supply));
-        let architecture = match std::env::consts::ARCH {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            other => other,
-        };
+        let architecture = muster_runtime::architecture();
         let text = |path| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
         let release = text("/etc/os-release");
         let system_name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));

@@ -44,7 +44,7 @@ impl PodStreams for Host {
             let since = since.map(|since| {
                 SystemTime::UNIX_EPOCH + Duration::min(since.since(Time::EPOCH), Duration::from_secs(1 << 40))
             });
-            let options = muster_runtime::LogOptions { follow, tail_lines, since, timestamps, limit_bytes: None };
+            let options = muster_runtime::LogOptions { follow, tail_lines, since, timestamps };
             match self.runtime.logs(&pod.container_id(run), options).await {
                 // A command that could not be started has written nothing.
                 Err(error) if error.kind == ErrorKind::NotFound => Ok(Box::pin(tokio::io::empty()) as Reader),

@@ -22,12 +22,7 @@ struct Listed {
     layers: Vec<PathBuf>,
 }
 
-pub fn import(store: &Store, path: &Path, given_name: Option<Name>) -> anyhow::Result<Vec<Image>> {
-    import_all(store, path, given_name).with_context(|| format!("cannot import {}", path.display()))
-}
-
-fn import_all(store: &Store, path: &Path, given_name: Option<Name>) -> anyhow::Result<Vec<Image>> {
-    let file = File::open(path)?;
+pub fn import(store: &Store, file: File, given_name: Option<Name>) -> anyhow::Result<Vec<Image>> {
     let _lease = store.lease()?;
     let archive = Archive::open(store, file)?;
     let has = |name: &str| archive.members.contains_key(Path::new(name));

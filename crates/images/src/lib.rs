@@ -11,12 +11,14 @@ mod store;
 mod unpack;
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 pub use crate::built_in::{HELLO_COMMAND, HELLO_TAG_VARIABLE};
+pub use crate::manifest::architecture;
 use crate::name::Name;
 use crate::pull::Puller;
 pub use crate::registry::Mirror;
@@ -123,9 +125,9 @@ impl Images {
     }
 
     /// Takes in an OCI or `docker save` archive, plain or compressed. `name` is for an image that has none in it.
-    pub async fn import(&self, archive: &Path, name: Option<&str>) -> Result<Vec<Image>, ImageError> {
-        let (archive, name) = (archive.to_owned(), name.map(str::parse).transpose()?);
-        self.with_store(move |store| archive::import(store, &archive, name)).await
+    pub async fn import(&self, archive: File, name: Option<&str>) -> Result<Vec<Image>, ImageError> {
+        let name = name.map(str::parse).transpose()?;
+        self.with_store(move |store| archive::import(store, archive, name)).await
     }
 
     /// In order of name.

@@ -47,7 +47,8 @@ impl Manifest {
     }
 }
 
-fn architecture() -> &'static str {
+/// This machine's, as images and Kubernetes spell it.
+pub fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

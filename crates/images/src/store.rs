@@ -109,15 +109,21 @@ impl Store {
         if self.has_layer(layer) {
             return Ok(());
         }
-        let staged = TempDir::new_in(self.root.join("staging"))?;
-        let root = staged.path().join("root");
-        fs::create_dir(&root)?;
-        fs::write(staged.path().join("facts"), serde_json::to_vec(&fill(&root)?)?)?;
-        sync_tree(staged.path())?;
-        match fs::rename(staged.path(), self.layer(layer)?) {
-            Err(error) if !self.has_layer(layer) => Err(error.into()),
-            _ => Ok(()),
-        }
+        let staged = TempDir::new_in(self.root.join("staging"))?.keep();
+        let add = || {
+            let root = staged.join("root");
+            fs::create_dir(&root)?;
+            fs::write(staged.join("facts"), serde_json::to_vec(&fill(&root)?)?)?;
+            sync_tree(&staged)?;
+            match fs::rename(&staged, self.layer(layer)?) {
+                Err(error) if !self.has_layer(layer) => Err(error.into()),
+                _ => Ok(()),
+            }
+        };
+        let added = add();
+        // What stays goes with the next collection.
+        _ = muster_tree::remove(&staged);
+        added
     }
 
     /// Publishes an image whose layers have been added.
@@ -204,10 +210,7 @@ impl Store {
         if !garbage.is_empty() {
             sync(&self.root.join("layers"))?;
         }
-        for path in garbage {
-            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
-        }
-        Ok(())
+        Ok(garbage.iter().try_for_each(|path| muster_tree::remove(path))?)
     }
 }
 

@@ -154,7 +154,7 @@ impl Unpacker {
         let existing = existing.map(|stat| FileType::from_raw_mode(stat.st_mode));
         match existing {
             Some(FileType::Directory) if kind.is_dir() => {}
-            Some(FileType::Directory) => std::fs::remove_dir_all(path_in(&folder, name))?,
+            Some(FileType::Directory) => muster_tree::remove(&path_in(&folder, name))?,
             Some(_) => fs::unlinkat(&folder, name, AtFlags::empty())?,
             None => {}
         }

@@ -13,11 +13,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::control_plane::Surroundings;
 
+/// macOS has no hard limit, and refuses a soft one above this.
+const MACOS_MOST_FILES: u64 = 10_240;
+
 pub fn server(folder: &Path, cluster: &Cluster, surroundings: &Surroundings) -> Arc<Server> {
     let Surroundings { credentials, meter, roster, advertised, has_node, .. } = surroundings.clone();
     // With the usual soft limit of 1,024, one client's connections would leave the store no descriptors.
     let most = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    _ = setrlimit(Resource::Nofile, Rlimit { current: most.or(Some(MACOS_MOST_FILES)), maximum: most });
     let host = rustix::system::uname().nodename().to_str().ok().filter(|name| name.is_ascii()).map(str::to_lowercase);
     let addresses = SERVICE_RANGE.hosts().take(1).map(IpAddr::V4).chain([reachable(advertised).ip()]);
     let names = host.into_iter().chain(addresses.map(|address| address.to_string())).collect();

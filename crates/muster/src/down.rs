@@ -1,5 +1,6 @@
 //! `muster down`.
 
+use std::fs::File;
 use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use muster_store::{DataFolder, StoreError};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::io::Errno;
 use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe::OpenOptions;
+use tokio::net::unix::pipe::{OpenOptions, Receiver};
 
 use crate::data_dir::DataDir;
 use crate::machine;
@@ -37,8 +38,9 @@ pub async fn requested(folder: &Path) {
 
 async fn read_request(folder: &Path) -> Result<()> {
     let path = folder.join(STOP_PIPE);
+    // Open for writing too, so that it never reads as ended.
     let pipe = match mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR) {
-        Ok(()) | Err(Errno::EXIST) => OpenOptions::new().read_write(true).open_receiver(&path),
+        Ok(()) | Err(Errno::EXIST) => File::options().read(true).write(true).open(&path).and_then(Receiver::from_file),
         Err(error) => Err(error.into()),
     };
     ManuallyDrop::new(pipe.with_context(|| format!("cannot open {}", path.display()))?).read_u8().await?;

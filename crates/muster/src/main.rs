@@ -18,10 +18,10 @@ mod prometheus;
 mod rehearse;
 mod replicated;
 mod service;
+mod terminal;
 mod token;
 mod up;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -110,7 +110,7 @@ fn complete(shell: clap_complete::Shell) -> anyhow::Result<()> {
     let mut command = clap::Command::new("muster").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "muster", &mut script);
-    Ok(std::io::stdout().write_all(&script)?)
+    terminal::print(&String::from_utf8(script)?)
 }
 
 #[cfg(test)]

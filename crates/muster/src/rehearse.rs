@@ -1,12 +1,11 @@
 //! `muster rehearse` and `muster size`.
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use futures_util::future::try_join_all;
 use muster_client::{Client, Flags, Scope, status_code};
@@ -16,6 +15,7 @@ use muster_rehearse::size::Load;
 use muster_rehearse::{Before, CLUSTER_WIDE, Live, NAMESPACED, Options, Platform};
 
 use crate::manifests::{self, Manifest};
+use crate::terminal::{self, print};
 
 const BAD_INPUT: u8 = 2;
 const USUAL_COLUMNS: usize = 88;
@@ -106,7 +106,7 @@ fn rehearse(arguments: &Arguments) -> Result<bool> {
     };
     let report = muster_rehearse::rehearse(&before, &new, namespace, &arguments.options)?;
     print(&match arguments.output {
-        Format::Text => render::terminal(&report, terminal()),
+        Format::Text => render::terminal(&report, screen()),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
         Format::Markdown => render::markdown(&report),
         Format::Html => render::html(&report),
@@ -150,19 +150,7 @@ async fn list_if_allowed(client: &Client, scope: &Scope) -> Result<Option<Vec<Re
     }
 }
 
-fn terminal() -> Terminal {
-    let size = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0);
-    let is_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    Terminal {
-        columns: size.map_or(USUAL_COLUMNS, |size| size.ws_col.into()),
-        has_colour: io::stdout().is_terminal() && !is_plain,
-    }
-}
-
-/// A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        other => other.context("cannot write the report"),
-    }
+fn screen() -> Terminal {
+    let columns = terminal::size().map_or(USUAL_COLUMNS, |size| size.ws_col.into());
+    Terminal { columns, has_colour: terminal::has_colour() }
 }

@@ -34,6 +34,10 @@ pub fn open_rules(data_dir: &Path) -> Result<Rules> {
     Rules::open(&data_dir).doing("talk to netfilter")
 }
 
+pub fn open_routing() -> Result<Socket> {
+    Socket::open(None).doing("talk to the kernel's routing")
+}
+
 /// How the machine reaches others.
 #[derive(Clone, Copy)]
 pub struct Uplink {
@@ -44,13 +48,12 @@ pub struct Uplink {
 
 /// Checks, without changing anything, that this machine can be a node.
 pub fn check(data_dir: &Path) -> Result<()> {
-    let mut routing = Socket::open(None).doing("talk to the kernel's routing")?;
-    survey(&mut open_rules(data_dir)?, &mut routing, None).map(drop)
+    survey(&mut open_rules(data_dir)?, &mut open_routing()?, None).map(drop)
 }
 
 /// The address of the default route, or else any at which other machines may reach this one.
 pub fn machine_address() -> Result<Option<Ipv4Addr>> {
-    let mut routing = Socket::open(None).doing("talk to the kernel's routing")?;
+    let mut routing = open_routing()?;
     let routes = routing.routes(false).doing("read the routes")?;
     Ok(Some(uplink(&mut routing, &routes, None)?.address).filter(|address| *address != GATEWAY))
 }
@@ -114,7 +117,7 @@ pub fn tear_down(data_dir: &Path) -> Result<()> {
     if rules.other_owner().doing("read the nftables rules")?.is_some() {
         return Ok(());
     }
-    let mut routing = Socket::open(None).doing("talk to the kernel's routing")?;
+    let mut routing = open_routing()?;
     let links = routing.links().doing("read the links")?;
     let mut requests = Requests::default();
     let own = links.iter().filter(|link| link.name == OVERLAY_LINK || pod_address(&link.name).is_some());

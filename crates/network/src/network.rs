@@ -95,7 +95,7 @@ impl Network {
     /// bound. It blocks for a few milliseconds, and must be called inside a tokio runtime.
     pub fn start(settings: Settings, state: &State) -> Result<Self> {
         let mut rules = host::open_rules(&settings.data_dir)?;
-        let mut routing = Socket::open(None).doing("talk to the kernel's routing")?;
+        let mut routing = host::open_routing()?;
         let uplink = host::survey(&mut rules, &mut routing, settings.address)?;
         let is_first = !rules.exist().doing("read the nftables rules")?;
         let data_dir = settings.data_dir.clone();

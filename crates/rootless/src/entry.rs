@@ -18,7 +18,7 @@ use rustix::process::{PidfdFlags, pidfd_open};
 use rustix::thread::{ThreadNameSpaceType as Kind, move_into_thread_name_spaces};
 
 use crate::keeper::KEEPER_COMMAND;
-use crate::protocol::{FOLDER, Port, RESOLV_CONF, Request, socket_path};
+use crate::protocol::{CLAIMED, FOLDER, Port, RESOLV_CONF, Request, socket_path};
 use crate::{ids, mapping, outside};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -26,10 +26,19 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// The folder of the keeper whose namespaces this process is in.
 static ENTERED: OnceLock<File> = OnceLock::new();
 
+/// What a command enters the namespaces for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stay {
+    /// The node, which needs the keeper until `muster down`.
+    Node,
+    /// Work on the node's files.
+    Visit,
+}
+
 /// Dropping it leaves the keeper running.
 pub struct Entry {
-    /// No keeper was running, and so no container is.
-    pub is_first: bool,
+    path: PathBuf,
+    has_started_keeper: bool,
 }
 
 impl Entry {
@@ -37,10 +46,24 @@ impl Entry {
     pub fn close(self) -> Result<()> {
         ask(&Request::End).context("cannot end the keeper of the node's namespaces")
     }
+
+    /// Ends a keeper that was started for this visit, unless a node has come to rely on it meanwhile.
+    pub fn leave(self) -> Result<()> {
+        let lock = File::open(&self.path)?;
+        lock.lock()?;
+        if self.has_started_keeper && !self.path.join(CLAIMED).exists() { self.close() } else { Ok(()) }
+    }
 }
 
 pub fn has_entered() -> bool {
     ENTERED.get().is_some()
+}
+
+/// Whether the keeper is one from before an upgrade, which shows the node every outside client as the node itself.
+pub fn hides_clients() -> bool {
+    static HIDES: OnceLock<bool> = OnceLock::new();
+    let is_unknown = |error: io::Error| error.kind() == io::ErrorKind::InvalidInput;
+    has_entered() && *HIDES.get_or_init(|| ask(&Request::ShowsClients).is_err_and(is_unknown))
 }
 
 pub fn was_used_in(data_dir: &Path) -> bool {
@@ -58,20 +81,27 @@ pub fn resume(data_dir: &Path) -> PathBuf {
 }
 
 /// Makes this process, which must have one thread, root of the data folder's namespaces. Its sockets stay where they are.
-pub fn enter(data_dir: &Path) -> Result<Entry> {
-    let (path, was_there) = (std::path::absolute(data_dir)?.join(FOLDER), data_dir.exists());
+pub fn enter(data_dir: &Path, stay: Stay) -> Result<Entry> {
+    let path = std::path::absolute(data_dir)?.join(FOLDER);
+    let (was_there, was_used) = (data_dir.exists(), was_used_in(data_dir));
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| File::open(&path));
     let folder = made.with_context(|| format!("cannot create {}; choose another --data-dir", path.display()))?;
     folder.lock()?;
-    let is_first = UnixStream::connect(socket_path(&folder)).is_err();
-    if is_first {
+    let has_started_keeper = UnixStream::connect(socket_path(&folder)).is_err();
+    if has_started_keeper {
+        _ = fs::remove_file(path.join(CLAIMED));
         // A refusal leaves nothing behind.
         start_keeper(&path).inspect_err(|_| {
-            _ = fs::remove_dir_all(&path);
+            if !was_used {
+                _ = fs::remove_dir_all(&path);
+            }
             if !was_there {
                 _ = fs::remove_dir(data_dir);
             }
         })?;
+    }
+    if stay == Stay::Node {
+        File::create(path.join(CLAIMED)).with_context(|| format!("cannot write to {}", path.display()))?;
     }
     let keeper = socket_peercred(UnixStream::connect(socket_path(&folder))?)?.pid;
     let (keeper, working_dir) = (pidfd_open(keeper, PidfdFlags::empty())?, std::env::current_dir());
@@ -85,7 +115,7 @@ pub fn enter(data_dir: &Path) -> Result<Entry> {
     outside::leave_a_thread_behind()?;
     join(Kind::NETWORK)?;
     ENTERED.get_or_init(|| folder);
-    Ok(Entry { is_first })
+    Ok(Entry { path, has_started_keeper })
 }
 
 /// The keeper says an empty line after each of its two steps, or why it failed.

@@ -7,12 +7,17 @@
 mod entry;
 pub mod ids;
 mod keeper;
+mod kernel;
 mod mapping;
+mod origin;
 mod outside;
 mod protocol;
 mod relay;
+mod uplink;
 
-pub use entry::{Entry, enter, has_entered, publish, resume, unpublish, was_used_in};
+pub use entry::{Entry, Stay, enter, has_entered, hides_clients, publish, resume, unpublish, was_used_in};
 pub use keeper::{KEEPER_COMMAND, keep};
+pub use origin::MARK_RELAYED;
 pub use outside::outside;
 pub use protocol::Port;
+pub use uplink::resolv_conf;

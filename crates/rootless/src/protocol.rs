@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 /// In the data folder.
 pub const FOLDER: &str = "rootless";
 pub const RESOLV_CONF: &str = "resolv.conf";
+/// Exists if a node has started since the keeper did.
+pub const CLAIMED: &str = "claimed";
 
 /// A port of the machine, and where it leads in the node's network.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,6 +27,8 @@ pub enum Request {
     Open(Port),
     Close(Port),
     End,
+    /// Refused by the keeper of version 0.1.0, whose relays connect as the node.
+    ShowsClients,
 }
 
 /// By way of the open folder, whose own path may be too long for a socket address.

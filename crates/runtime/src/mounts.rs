@@ -2,7 +2,6 @@
 
 use std::ffi::{CString, OsString};
 use std::fs;
-use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,14 +10,13 @@ use anyhow::Context;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
-/// Says whether it had to mount.
-pub fn ensure_tmpfs(path: &Path, flags: MountFlags, options: &str) -> anyhow::Result<bool> {
+pub fn ensure_tmpfs(path: &Path, flags: MountFlags, options: &str) -> anyhow::Result<()> {
     fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))?;
     if fs::metadata(path)?.dev() != fs::metadata(path.join(".."))?.dev() {
-        return Ok(false);
+        return Ok(());
     }
     let mounted = mount("tmpfs", path, "tmpfs", flags, &*CString::new(options)?);
-    mounted.map(|()| true).with_context(|| format!("cannot mount a tmpfs on {}", path.display()))
+    mounted.with_context(|| format!("cannot mount a tmpfs on {}", path.display()))
 }
 
 /// Includes whatever a container mounted there through bidirectional propagation, which deleting must not enter.
@@ -51,10 +49,5 @@ fn unescape(field: &[u8]) -> PathBuf {
 
 /// Deletes a folder, file or link, if there is one.
 pub fn remove_tree(path: &Path) -> anyhow::Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == NotFound => Ok(()),
-        Err(error) if error.kind() == NotADirectory => fs::remove_file(path),
-        removed => removed,
-    }
-    .with_context(|| format!("cannot delete {}", path.display()))
+    muster_tree::remove(path).with_context(|| format!("cannot delete {}", path.display()))
 }

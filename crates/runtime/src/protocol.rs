@@ -30,7 +30,6 @@ pub enum Request {
     /// The answer comes with the network namespace, as does that of `Network`.
     CreateSandbox(SandboxSpec),
     Network(String),
-    SetSandboxRecord(String, String),
     StopSandbox(String),
     RemoveSandbox(String),
     StartContainer(Box<ContainerSpec>),

@@ -2,8 +2,8 @@
 
 use muster_rootless::ids;
 
-use crate::ContainerSpec;
 use crate::cgroup::is_withheld;
+use crate::{ContainerSpec, User};
 
 /// A sentence for each, with the remedy. For real root there are none.
 pub fn shortfalls(spec: &ContainerSpec, host_network: bool) -> Vec<String> {
@@ -28,6 +28,22 @@ pub fn shortfalls(spec: &ContainerSpec, host_network: bool) -> Vec<String> {
             "it is privileged only within muster's namespaces, and gets no device of the machine",
         ),
         (host_network, "its hostNetwork is the node's private network; reach it through a Service"),
+        (
+            muster_rootless::hides_clients(),
+            "NetworkPolicies and source ranges take its outside clients for the node; \
+             finish the upgrade from muster 0.1.0 with `muster down` and `muster up`",
+        ),
     ];
     unenforced.chain(others.iter().filter(|(applies, _)| *applies).map(|(_, text)| (*text).into())).collect()
+}
+
+/// The same for the user that it has started as, which the image may have chosen.
+pub fn shortfall_of(user: &User) -> Option<String> {
+    let ids = ids::own();
+    let groups = user.groups.iter().filter(|group| ids.group(**group) != **group).map(|group| ("group", *group));
+    let mut missing = (ids.user(user.uid) != user.uid).then_some(("user", user.uid)).into_iter().chain(groups);
+    let (kind, id) = missing.next().filter(|_| !ids.are_only_root())?;
+    Some(format!(
+        "its {kind} {id} is only another name for root; give muster's user a larger range in /etc/subuid and /etc/subgid"
+    ))
 }

@@ -202,5 +202,4 @@ pub struct LogOptions {
     pub tail_lines: Option<u64>,
     pub since: Option<SystemTime>,
     pub timestamps: bool,
-    pub limit_bytes: Option<u64>,
 }

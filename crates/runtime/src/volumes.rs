@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io::ErrorKind::{AlreadyExists, NotFound};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -64,13 +64,14 @@ impl Volumes {
     pub async fn empty_dir(&self, sandbox: &str, name: &str, medium: Medium, fs_group: Option<u32>) -> Result<PathBuf> {
         let path = self.layout.pod(sandbox)?.join("volumes").join(file_name(name)?);
         prepare(path, move |path| {
-            let mut fresh = !path.exists();
-            fs::create_dir_all(path)?;
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            // It has no permissions until it is finished, so a crash in between is made up for.
+            fs::DirBuilder::new().recursive(true).mode(0o000).create(path)?;
             if let Medium::Memory { size_bytes } = medium {
-                let size = size_bytes.filter(|&size| size > 0).map(|size| format!("size={size}"));
-                fresh = mounts::ensure_tmpfs(path, MountFlags::NODEV, &size.unwrap_or_default())?;
+                let size = size_bytes.filter(|&size| size > 0).map(|size| format!(",size={size}"));
+                mounts::ensure_tmpfs(path, MountFlags::NODEV, &format!("mode=0{}", size.unwrap_or_default()))?;
             }
-            if fresh {
+            if fs::metadata(path)?.mode() & 0o777 == 0 {
                 chown(path, None, fs_group)?;
                 fs::set_permissions(path, Permissions::from_mode(if fs_group.is_some() { 0o2777 } else { 0o777 }))?;
             }

@@ -160,11 +160,7 @@ impl Pod {
             // A resize may have come while the container was down.
             self.resize().await.map_err(StartError::Create)?;
         }
-        for shortfall in muster_runtime::shortfalls(&spec, self.spec().host_network) {
-            let message =
-                format!("Container {} runs without root, so {shortfall}", self.spec().containers[run.container].name);
-            self.host.control.record(Event::warning(&self.object(), "Rootless", message));
-        }
+        self.tell_of(run, muster_runtime::shortfalls(&spec, self.spec().host_network));
         let started = self.host.runtime.start_container(spec).await;
         // Only the latest two runs keep their logs. One that stays by mistake goes with the pod.
         if let Some(attempt) = run.attempt.checked_sub(2) {
@@ -182,8 +178,17 @@ impl Pod {
             .lock()
             .launched
             .insert(run.container, Launched { started: container.started_at.into(), stop_signal });
+        self.tell_of(run, muster_runtime::shortfall_of(&container.user));
         container.exit.into_iter().for_each(|exit| self.exited(&id, exit));
         Ok(())
+    }
+
+    fn tell_of(&self, run: RunId, shortfalls: impl IntoIterator<Item = String>) {
+        for shortfall in shortfalls {
+            let message =
+                format!("Container {} runs without root, so {shortfall}", self.spec().containers[run.container].name);
+            self.host.control.record(Event::warning(&self.object(), "Rootless", message));
+        }
     }
 
     async fn container_spec(&self, run: RunId) -> Result<ContainerSpec, StartError> {

@@ -178,7 +178,11 @@ impl Pod {
             let of_host = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
             let hosts =
                 manifest.hosts_file(site, &if manifest.host_network { of_host("/etc/hosts") } else { String::new() });
-            let resolv_conf = manifest.resolv_conf(site.pod, &of_host("/etc/resolv.conf"));
+            let mut resolvers = of_host("/etc/resolv.conf");
+            if manifest.host_network && muster_rootless::has_entered() {
+                resolvers = muster_rootless::resolv_conf(&resolvers);
+            }
+            let resolv_conf = manifest.resolv_conf(site.pod, &resolvers);
             let host_name = if manifest.host_network {
                 Ok(self.host.machine.name.to_string())
             } else {

@@ -21,7 +21,7 @@ fn docker_archive(name: &str, layers: &[Vec<u8>]) -> Vec<u8> {
 async fn import(store: &Store, archive: &[u8], name: Option<&str>) -> Result<Image, ImageError> {
     let file = store.folder.path().join("archive");
     fs::write(&file, archive).unwrap();
-    Ok(store.images.import(&file, name).await?.remove(0))
+    Ok(store.images.import(fs::File::open(file).unwrap(), name).await?.remove(0))
 }
 
 fn attribute(path: &Path, name: &str) -> Option<Vec<u8>> {

@@ -10,6 +10,7 @@ use muster_model::Key;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Subject, block_on, context_scopes, list_if_allowed, own_scopes};
+use crate::terminal;
 
 /// A burst of changes makes one frame, and the watches of different kinds catch up with each other.
 const GATHER: Duration = Duration::from_millis(100);
@@ -81,8 +82,7 @@ struct Screen {
 impl Screen {
     fn new() -> Self {
         let is_live = io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-        let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self { is_live, has_colour, started: Instant::now(), shown: Vec::new() }
+        Self { is_live, has_colour: terminal::has_colour(), started: Instant::now(), shown: Vec::new() }
     }
 
     fn show(&mut self, picture: &Picture) -> io::Result<()> {
@@ -103,7 +103,7 @@ impl Screen {
     }
 
     fn frame(&self, picture: &Picture) -> Vec<String> {
-        let size = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 1);
+        let size = terminal::size().filter(|size| size.ws_row > 1);
         let (width, height) = size.map_or((80, 24), |size| (size.ws_col, size.ws_row));
         picture.frame(width.into(), self.has_colour).into_iter().take(usize::from(height) - 1).collect()
     }

@@ -1,13 +1,16 @@
 //! `muster image`. It works on the data folder, whether or not `muster up` runs.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use muster_images::{Image, Images};
+use anyhow::{Context, Result, ensure};
+use muster_images::{Image, ImageError, Images};
 
 use super::rootless;
 use crate::data_dir::DataDir;
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -50,30 +53,31 @@ enum Action {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let work = |action| tokio::runtime::Builder::new_current_thread().build()?.block_on(act(action));
-    let lines = match &arguments.action {
-        Action::Import { data_dir, .. } => rootless::visit(&data_dir.path.clone(), || work(arguments.action))?,
-        _ => work(arguments.action)?,
+    let open = |data_dir: &DataDir| Images::new(&data_dir.path, Vec::new(), "/proc/self/exe".into());
+    let lines = match arguments.action {
+        Action::Import { file, name, data_dir } => {
+            let failed = || format!("cannot import {}", file.display());
+            let archive = open_archive(&file).with_context(failed)?;
+            let import = || block_on(open(&data_dir).import(archive, name.as_deref())).with_context(failed);
+            rootless::visit(&data_dir.path, import)?.iter().map(|image| format!("imported {}", image.name)).collect()
+        }
+        Action::List { data_dir } => table(&block_on(open(&data_dir).list())?),
+        Action::Remove { name, data_dir } => {
+            let was_known = block_on(open(&data_dir).remove(&name))?;
+            ensure!(was_known, "there is no image {name:?}; `muster image list` shows them");
+            vec![format!("removed {name}")]
+        }
     };
-    // The reader may be `head`, and have left.
-    let _ = lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"));
-    Ok(())
+    terminal::print(&(lines.join("\n") + "\n"))
 }
 
-async fn act(action: Action) -> Result<Vec<String>> {
-    let open = |data_dir: DataDir| Images::new(&data_dir.path, Vec::new(), "/proc/self/exe".into());
-    match action {
-        Action::Import { file, name, data_dir } => {
-            let file = if file.as_os_str() == "-" { "/dev/stdin".into() } else { file };
-            let images = open(data_dir).import(&file, name.as_deref()).await?;
-            Ok(images.iter().map(|image| format!("imported {}", image.name)).collect())
-        }
-        Action::List { data_dir } => Ok(table(&open(data_dir).list().await?)),
-        Action::Remove { name, data_dir } => {
-            ensure!(open(data_dir).remove(&name).await?, "there is no image {name:?}; `muster image list` shows them");
-            Ok(vec![format!("removed {name}")])
-        }
-    }
+/// Standard input is not opened anew, which fails for a socket or another user's pipe.
+fn open_archive(path: &Path) -> io::Result<File> {
+    if path == "-" { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T, ImageError>>) -> Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(work)?)
 }
 
 fn table(images: &[Image]) -> Vec<String> {

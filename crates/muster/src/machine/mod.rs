@@ -18,7 +18,8 @@ pub use muster_rootless::has_entered as has_own_network;
 use muster_server::Credentials;
 
 pub use self::node::{NodeFlags, start};
-pub use self::stop::{close_after, stop};
+pub use self::rootless::close_after;
+pub use self::stop::stop;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -50,7 +51,7 @@ pub fn prepare(data_dir: &Path, with_etcd: bool) -> Result<()> {
         !with_etcd || rustix::process::geteuid().is_root(),
         "a node among several needs root: use sudo, or pass --no-node"
     );
-    rootless::enter(data_dir)?;
+    rootless::settle_in(data_dir)?;
     muster_runtime::preflight()?;
     Ok(muster_network::check(data_dir)?)
 }

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use muster_rootless::Entry;
+use anyhow::{Result, ensure};
+use muster_rootless::{Entry, Stay};
+use muster_services::addresses::{POD_RANGE, SERVICE_RANGE};
 
 #[derive(clap::Args)]
 pub struct KeeperArguments {
@@ -11,24 +12,45 @@ pub struct KeeperArguments {
 }
 
 pub fn keep(arguments: KeeperArguments) -> Result<()> {
-    muster_rootless::keep(&arguments.folder)
+    muster_rootless::keep(&arguments.folder, &[POD_RANGE, SERVICE_RANGE])
 }
 
-/// Does nothing for root. Like the function below, it must come before the process has a second thread.
-pub fn enter(data_dir: &Path) -> Result<Option<Entry>> {
-    if rustix::process::geteuid().is_root() {
-        return Ok(None);
+/// Does nothing for root. Like the functions below, it must come before the process has a second thread.
+fn enter(data_dir: &Path, stay: Stay) -> Result<Option<Entry>> {
+    if !rustix::process::geteuid().is_root() {
+        return muster_rootless::enter(data_dir, stay).map(Some);
     }
+    ensure!(
+        !muster_rootless::was_used_in(data_dir),
+        "{} holds an ordinary user's node; run muster as that user, or choose another --data-dir",
+        data_dir.display()
+    );
+    Ok(None)
+}
+
+/// For running the node.
+pub fn settle_in(data_dir: &Path) -> Result<()> {
     let address = muster_network::machine_address()?;
-    let entry = muster_rootless::enter(data_dir)?;
-    address.map(muster_network::borrow_address).transpose()?;
-    Ok(Some(entry))
+    if enter(data_dir, Stay::Node)?.is_some() {
+        address.map(muster_network::borrow_address).transpose()?;
+    }
+    if muster_rootless::hides_clients() {
+        tracing::warn!("NetworkPolicies admit every outside client until you run `muster down` and start again");
+    }
+    Ok(())
 }
 
 /// For work on the node's files, whose owners may be the user's subordinate ids.
 pub fn visit<T>(data_dir: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let entry = enter(data_dir)?;
+    let entry = enter(data_dir, Stay::Visit)?;
     let done = work();
-    entry.filter(|entry| entry.is_first).map(Entry::close).transpose()?;
+    entry.map(Entry::leave).transpose()?;
     done
+}
+
+/// Runs `work` in the namespaces of an ordinary user's node, if this is one, and then gives them up.
+pub fn close_after(data_dir: &Path, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let entry = if muster_rootless::was_used_in(data_dir) { enter(data_dir, Stay::Visit)? } else { None };
+    work()?;
+    entry.map_or(Ok(()), Entry::close)
 }

@@ -6,17 +6,7 @@ use anyhow::{Result, ensure};
 use muster_model::State;
 use muster_store::{Backend, DataFolder, Embedded};
 
-use super::rootless;
 use crate::replicated;
-
-/// Runs `work` in the namespaces of an ordinary user's node, if this is one, and then gives them up.
-pub fn close_after(path: &Path, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let is_rootless = muster_rootless::was_used_in(path);
-    let entry = if is_rootless { rootless::enter(path)? } else { None };
-    ensure!(entry.is_some() || !is_rootless, "an ordinary user runs this node; run `muster down` as that user");
-    work()?;
-    entry.map_or(Ok(()), muster_rootless::Entry::close)
-}
 
 /// Gives false if no node has run from the folder.
 pub async fn stop(folder: DataFolder) -> Result<bool> {

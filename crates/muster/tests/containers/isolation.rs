@@ -97,6 +97,8 @@ fn containers_share_what_their_sandbox_says() {
             let (first, second) =
                 (node.start(spec("a")).await.pid.to_string(), node.start(spec("b")).await.pid.to_string());
             assert_eq!((&*shared(&first, &second), &*shared(&first, "thread-self")), (with_each_other, with_host));
+            let seen = node.exec(&spec("a").id, &format!("cd /proc/self/ns; readlink {}", kinds.join(" "))).await;
+            assert_eq!(Vec::from_iter(seen.lines().map(Path::new)), namespaces(&first));
         }
         let debugger =
             ContainerSpec { target: Some("a".into()), ..shell("debug", "cat /proc/1/cmdline | grep -ac 'echo up'") };

@@ -5,7 +5,7 @@ use muster_runtime::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mount::MountFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 
 use crate::node::*;
 
@@ -97,8 +97,10 @@ fn the_death_of_the_supervisor_leaves_no_container_unmanaged() {
         let done = node.start(shell("done", "echo up; exit 3")).await;
         node.next_event().await;
         let running = node.start(shell("running", IDLE)).await;
+        fs::write(node.data_dir.join("runtime/supervisor.log"), "last words").unwrap();
         kill_process(Pid::from_raw(parent_of(running.pid)).unwrap(), Signal::KILL).unwrap();
         assert!(matches!(node.next_event().await, Event::Reset));
+        assert_eq!(fs::read_to_string(node.data_dir.join("runtime/supervisor.log.1")).unwrap(), "last words");
         assert!(!runs(running.pid));
         let listed = node.runtime.list().await.unwrap().remove(0);
         assert_eq!((listed.alive, &*listed.record), (false, "pod-record"));
@@ -159,8 +161,6 @@ fn a_flood_of_output_is_bounded_on_disk() {
         assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() < 21 << 20);
         let tail = LogOptions { tail_lines: Some(1), ..LogOptions::default() };
         assert_eq!(text(node.runtime.logs(&id, tail).await.unwrap()).await, "last\n");
-        let limited = LogOptions { limit_bytes: Some(5), ..LogOptions::default() };
-        assert_eq!(node.runtime.logs(&id, limited).await.unwrap().read_to_end(&mut Vec::new()).await.unwrap(), 5);
     });
 }
 

@@ -1,8 +1,10 @@
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 use muster_runtime::*;
-use rustix::mount::{MountFlags, MountPropagationFlags};
+use rustix::fs::{Mode, OFlags, mkdirat, openat};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use crate::node::*;
 
@@ -131,5 +133,52 @@ fn an_image_of_three_hundred_layers_is_mounted_in_order() {
             spec.image.layers.push(format!("sha256:{index:064}"));
         }
         assert_eq!(node.output_of(spec).await, "290\n299");
+    });
+}
+
+#[test]
+fn folders_of_any_depth_are_measured_and_removed_and_other_pods_go_on() {
+    with_node(async |node| {
+        let other = node.start(shell("a", IDLE)).await.id;
+        node.runtime.create_sandbox(sandbox("deep")).await.unwrap();
+        let volume = node.runtime.volumes().empty_dir("deep", "v", Medium::Disk, None).await.unwrap();
+        let mut folder = fs::File::open(volume).unwrap();
+        for _ in 0..20_000 {
+            mkdirat(&folder, "d", Mode::RWXU).unwrap();
+            folder = openat(&folder, "d", OFlags::CLOEXEC, Mode::empty()).unwrap().into();
+        }
+        let file = openat(folder, "file", OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC, Mode::RUSR).unwrap();
+        let before = node.runtime.disk_usage("deep", Some("v")).await.unwrap();
+        fs::File::from(file).write_all(&[1; 1 << 16]).unwrap();
+        let after = node.runtime.disk_usage("deep", Some("v")).await.unwrap();
+
+        node.runtime.remove_sandbox("deep").await.unwrap();
+        assert!(!node.data_dir.join("runtime/pods/deep").exists());
+        assert_eq!((node.status(&other).await.exit, after - before), (None, 1 << 16));
+    });
+}
+
+#[test]
+fn deleting_a_folder_spares_what_is_mounted_in_it() {
+    with_node(async |node| {
+        let point = node.scratch.join("a/point");
+        fs::create_dir_all(&point).unwrap();
+        rustix::mount::mount("tmpfs", &point, "tmpfs", MountFlags::empty(), None).unwrap();
+        fs::write(point.join("file"), "").unwrap();
+        assert!(muster_tree::remove(&node.scratch).is_err() && point.join("file").exists());
+        rustix::mount::unmount(&point, UnmountFlags::empty()).unwrap();
+    });
+}
+
+#[test]
+fn an_empty_dir_is_finished_after_a_crash_and_then_keeps_the_mode_that_its_pod_gives_it() {
+    with_node(async |node| {
+        for (name, medium) in [("disk", Medium::Disk), ("memory", Medium::Memory { size_bytes: Some(1 << 20) })] {
+            let make = async || node.runtime.volumes().empty_dir("pod", name, medium, Some(7)).await.unwrap();
+            for (left, found) in [(0, 0o2777), (0o700, 0o700)] {
+                fs::set_permissions(make().await, fs::Permissions::from_mode(left)).unwrap();
+                assert_eq!(fs::metadata(make().await).unwrap().mode() & 0o7777, found);
+            }
+        }
     });
 }

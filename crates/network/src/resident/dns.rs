@@ -19,9 +19,11 @@ use super::upstream::{LARGEST_DATAGRAM, Transport, read_framed, write_framed};
 /// Queries beyond this many at the host's resolvers get SERVFAIL; the cluster's own names never wait.
 const MOST_FORWARDED: usize = 256;
 const MOST_CONNECTIONS: usize = 128;
+/// Nothing announces that a port has become free.
+const PORT_CHECK: Duration = Duration::from_secs(1);
 const CONNECTION_PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Server {
+struct Server {
     resolver: Arc<Resolver>,
     udp: Arc<UdpSocket>,
     tcp: TcpListener,
@@ -46,16 +48,26 @@ fn has_room(tasks: &mut JoinSet<()>, most: usize) -> bool {
     tasks.len() < most
 }
 
+/// Waits for its port if another program has that.
+pub async fn serve(resolver: Arc<Resolver>) {
+    let mut has_complained = false;
+    let server = loop {
+        match Server::bind(resolver.clone()) {
+            Ok(server) => break server,
+            Err(_) if std::mem::replace(&mut has_complained, true) => {}
+            Err(error) => tracing::error!("cluster DNS waits for {GATEWAY}:{DNS_LISTEN_PORT}: {error}"),
+        }
+        tokio::time::sleep(PORT_CHECK).await;
+    };
+    tokio::join!(server.serve_udp(), server.serve_tcp());
+}
+
 impl Server {
-    pub fn bind(resolver: Arc<Resolver>) -> io::Result<Self> {
+    fn bind(resolver: Arc<Resolver>) -> io::Result<Self> {
         let tcp = bind(SocketType::STREAM)?;
         net::listen(&tcp, MOST_CONNECTIONS as i32)?;
         let udp = Arc::new(UdpSocket::from_std(bind(SocketType::DGRAM)?.into())?);
         Ok(Self { resolver, udp, tcp: TcpListener::from_std(tcp.into())? })
-    }
-
-    pub async fn run(&self) {
-        tokio::join!(self.serve_udp(), self.serve_tcp());
     }
 
     async fn serve_udp(&self) {

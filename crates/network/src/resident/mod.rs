@@ -22,7 +22,6 @@ pub(crate) async fn serve(data_dir: &Path, resolv_conf: &Path) -> Result<()> {
     let resolver =
         Arc::new(answers::Resolver { tables: tables.clone(), upstream: upstream::Upstream::new(resolv_conf) });
     let listener = feed::listen(&host::folder(data_dir)?).doing("listen for the cluster's names")?;
-    let server = dns::Server::bind(resolver).doing("listen for DNS queries")?;
-    tokio::join!(feed::receive(listener, tables), server.run());
+    tokio::join!(feed::receive(listener, tables), dns::serve(resolver));
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 mod layout;
 mod pods;
-mod proxy;
 mod services;
+mod stand_ins;
 
 use std::ffi::OsStr;
 use std::io;
@@ -72,13 +72,17 @@ impl Rules {
         for (key, left) in self.netfilter.expiring_keys(AFFINITY)? {
             self.pending.insert(AFFINITY, &key, Value::Expires(left));
         }
+        if muster_rootless::has_entered() {
+            self.serve_proxy()?;
+            stand_ins::write_relayed(&mut self.pending);
+        }
         Ok(())
     }
 
     /// Adds what the proxy's connections need, unless it is there.
     pub fn serve_proxy(&mut self) -> io::Result<()> {
         if !std::mem::replace(&mut self.serves_proxy, true) {
-            proxy::write(&mut self.pending);
+            stand_ins::write(&mut self.pending);
             tolerate(Socket::open(None)?.execute(Requests::default().deliver_marked(true)), &[libc::EEXIST])?;
         }
         Ok(())

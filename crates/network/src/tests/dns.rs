@@ -133,3 +133,14 @@ fn a_long_answer_is_truncated_over_udp_and_whole_over_tcp_and_garbage_does_no_ha
     }
     resolves(&bench.node, &format!("10-244-8-7.{WEB}"), A, "10.244.8.7");
 }
+
+#[test]
+fn a_port_that_is_taken_at_the_start_is_served_once_it_is_free() {
+    let mut bench = Bench::new();
+    let holder = std::net::TcpListener::bind(("0.0.0.0", crate::DNS_LISTEN_PORT)).unwrap();
+    start_resident(&bench);
+    bench.service("web", json!({}));
+    eventually(|| bench.network().traffic().borrow().is_some());
+    drop(holder);
+    resolves(&bench.node, WEB, A, "10.96.0.50");
+}

@@ -94,6 +94,11 @@ impl Supervisor {
     fn start(&self, lock: File, executable: &OwnedFd) -> anyhow::Result<()> {
         mounts::remove_tree(&self.socket())?;
         let listener = UnixListener::bind(self.socket()).context("cannot make the supervisor's socket")?;
+        // It may say why the last one died.
+        let log = self.layout.root().join(LOG);
+        if fs::metadata(&log).is_ok_and(|file| file.len() > 0) {
+            _ = fs::rename(&log, log.with_added_extension("1"));
+        }
         let mut child = tokio::process::Command::new(descriptor_path(executable))
             .arg0("muster")
             .arg(SUPERVISOR_COMMAND)
@@ -102,7 +107,7 @@ impl Supervisor {
             .current_dir("/")
             .stdin(OwnedFd::from(listener))
             .stdout(lock)
-            .stderr(File::create(self.layout.root().join(LOG))?)
+            .stderr(File::create(log)?)
             .spawn()
             .context("cannot start the supervisor")?;
         tokio::spawn(async move { child.wait().await });

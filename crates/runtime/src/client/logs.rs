@@ -4,7 +4,6 @@ use std::io;
 
 use bytes::Bytes;
 use futures_util::stream::try_unfold;
-use tokio::io::AsyncReadExt;
 use tokio_util::io::StreamReader;
 
 use super::{Output, Runtime};
@@ -21,7 +20,7 @@ impl Runtime {
             return Err(ErrorKind::NotFound.because(format!("container {} has no log", id.name)));
         }
         let reader = blocking(move || Reader::open(folder, &options)).await?;
-        Ok(Box::pin(self.stream(id, reader, options.follow).take(options.limit_bytes.unwrap_or(u64::MAX))))
+        Ok(self.stream(id, reader, options.follow))
     }
 
     pub(super) fn follow_stream(&self, id: &ContainerId, from: Position, stream: Stream) -> Output {

@@ -92,10 +92,6 @@ impl Runtime {
         Ok(entry.with_network(descriptors.pop()))
     }
 
-    pub async fn set_sandbox_record(&self, sandbox: &str, record: String) -> Result<()> {
-        self.ask(Request::SetSandboxRecord(sandbox.into(), record)).await
-    }
-
     /// Kills its containers and frees namespaces, cgroups and memory volumes, as for a finished pod. Logs stay.
     pub async fn stop_sandbox(&self, sandbox: &str) -> Result<()> {
         self.ask(Request::StopSandbox(sandbox.into())).await

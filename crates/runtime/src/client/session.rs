@@ -18,6 +18,7 @@ use super::Runtime;
 use crate::kernel::watch_descriptor;
 use crate::log::Stream;
 use crate::protocol::{Attachment, Request};
+use crate::wire::Connection;
 use crate::{ContainerId, Result, Stdio};
 
 pub type Output = Pin<Box<dyn AsyncRead + Send>>;
@@ -51,7 +52,7 @@ impl Runtime {
         let terminal = if stdio.tty { ends.next() } else { None };
         let mut end = |wanted: bool| wanted.then(|| terminal.clone().or_else(|| ends.next())).flatten();
         let (stdin, stdout, stderr) = (end(stdio.stdin), end(stdio.stdout), end(stdio.stderr && !stdio.tty));
-        let exit = async move { Ok(connection.receive().await.context("lost the supervisor")?.0) }.boxed();
+        let exit = exit_code(connection);
         Ok(Session {
             stdin: stdin.map(|end| Box::pin(end) as _),
             stdout: stdout.map(|end| Box::pin(end) as _),
@@ -73,9 +74,13 @@ impl Runtime {
             stderr: (stdio.stderr && !tty).then(|| output(Stream::Err)),
             terminal: input.clone().filter(|_| tty).map(Terminal),
             stdin: input.filter(|_| stdin).map(|end| Box::pin(end) as _),
-            exit: async move { Ok(connection.receive().await.context("lost the supervisor")?.0) }.boxed(),
+            exit: exit_code(connection),
         })
     }
+}
+
+fn exit_code(connection: Connection) -> BoxFuture<'static, Result<i32>> {
+    async move { Ok(connection.receive().await.context("lost the supervisor")?.0) }.boxed()
 }
 
 /// An end of a pipe, or a terminal's master.

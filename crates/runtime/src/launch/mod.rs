@@ -183,10 +183,7 @@ fn help(socket: &OwnedFd) -> anyhow::Result<()> {
 
     // Lowering it takes a capability that muster lacks when it runs in a container itself.
     let _ = std::fs::write("/proc/self/oom_score_adj", job.oom_score_adjust.to_string());
-    if let Some(anchor) = &descriptors.anchor {
-        let joined = move_into_thread_name_spaces(anchor.as_fd(), ThreadNameSpaceType::PROCESS_ID);
-        joined.map_err(|_| ErrorKind::NotFound.because("the container is not running"))?;
-    }
+    descriptors.anchor.iter().try_for_each(|anchor| join(anchor, ThreadNameSpaceType::PROCESS_ID))?;
     let cgroup = job.placement.enter()?;
     let flags = if job.pid_namespace == PidNamespace::New { libc::CLONE_NEWPID } else { 0 };
     // SAFETY: a helper has one thread.
@@ -195,5 +192,12 @@ fn help(socket: &OwnedFd) -> anyhow::Result<()> {
     match forked {
         Some(pid) => Ok(wire::send(socket, &Report::Process(pid), &[])?),
         None => finish(socket, || process::run(job, descriptors, socket)),
+    }
+}
+
+fn join(anchor: &OwnedFd, kinds: ThreadNameSpaceType) -> anyhow::Result<()> {
+    match move_into_thread_name_spaces(anchor.as_fd(), kinds) {
+        Err(rustix::io::Errno::SRCH) => Err(ErrorKind::NotFound.because("the container is not running").into()),
+        joined => joined.context("cannot enter the container's namespaces"),
     }
 }

@@ -14,20 +14,20 @@ use rustix::fs::{FileType, Mode, OFlags, Uid};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
-use rustix::thread::{ThreadNameSpaceType, move_into_link_name_space, move_into_thread_name_spaces};
+use rustix::thread::{ThreadNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 
 use super::identity::WantedUser;
 use super::rootfs::{self, Root};
-use super::{Descriptors, Job, Report, capabilities, seccomp};
+use super::{Descriptors, Job, Report, capabilities, join, seccomp};
 use crate::cgroup::Group;
 use crate::kernel::{close_all_but, ignore_signal};
-use crate::{ErrorKind, User, wire};
+use crate::{User, wire};
 
 #[derive(Serialize, Deserialize)]
 pub enum Task {
     Container(Box<Root>, Program),
-    /// In all the namespaces of the anchor.
+    /// In the pod's namespaces, and those that the anchor has to itself.
     Exec(Program),
     /// The first process of a PID namespace that containers share, which the kernel ends with it.
     Hold,
@@ -62,14 +62,8 @@ pub fn run(job: Job, descriptors: Descriptors<OwnedFd>, socket: &OwnedFd) -> any
             (program, account)
         }
         Task::Exec(program) => {
-            use ThreadNameSpaceType as Kind;
-            let kinds = Kind::MOUNT
-                | Kind::NETWORK
-                | Kind::INTER_PROCESS_COMMUNICATION
-                | Kind::HOST_NAME_AND_NIS_DOMAIN_NAME
-                | Kind::CONTROL_GROUP;
-            let joined = move_into_thread_name_spaces(anchor.as_ref().context("no container to enter")?.as_fd(), kinds);
-            joined.map_err(|_| ErrorKind::NotFound.because("the container is not running"))?;
+            let anchor = anchor.as_ref().context("no container to enter")?;
+            join(anchor, ThreadNameSpaceType::MOUNT | ThreadNameSpaceType::CONTROL_GROUP)?;
             let account = program.user.resolve()?;
             (program, account)
         }

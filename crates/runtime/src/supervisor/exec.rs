@@ -107,12 +107,16 @@ impl Node {
         let gate = self.gate.read().await;
         let launched = self.blocking(move |node| {
             let run = node.state.lock().run(&id)?;
+            let shared = node.state.lock().shared(&id.sandbox)?.clone();
             let task = Task::Exec(Program { arguments: command, tty: stdio.tty, ..run.program.clone() });
             let (placement, oom_score_adjust) = (run.placement.clone(), run.oom_score_adjust);
             let job = Job { placement, pid_namespace: PidNamespace::Anchor, oom_score_adjust, task };
             let pipes = Pipes::new(stdio)?;
-            let descriptors =
-                Descriptors { stdio: pipes.theirs(), anchor: Some(run.process.as_fd()), namespaces: Vec::new() };
+            let descriptors = Descriptors {
+                stdio: pipes.theirs(),
+                anchor: Some(run.process.as_fd()),
+                namespaces: shared.namespaces(),
+            };
             let launched = node.spawner.launch(&job, descriptors)?;
             let ends = launched.terminal.map_or(pipes.ours, |terminal| vec![terminal.into()]);
             Ok((launched.pid, node.reap(launched.pid.as_raw_nonzero().get()), ends))

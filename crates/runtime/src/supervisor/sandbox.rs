@@ -37,13 +37,15 @@ const SAFE_SYSCTLS: [&str; 12] = [
 impl Node {
     pub(super) async fn create_sandbox(self: &Arc<Self>, spec: SandboxSpec) -> Result<SandboxEntry> {
         let id = spec.id.clone();
-        self.layout.pod(&id)?;
+        let folder = self.layout.pod(&id)?;
         check_sysctls(&spec)?;
         if self.state.lock().shared(&id).is_err() {
             let node = self.clone();
             let (shared, record) = on_own_thread(move || Ok((node.build_sandbox(&spec)?, spec.record))).await?;
-            self.state.lock().sandboxes.entry(id.clone()).or_default().shared = Some(shared);
-            self.set_sandbox_record(&id, record)?;
+            save(&folder.join(SANDBOX_FILE), record.as_bytes());
+            let mut state = self.state.lock();
+            let sandbox = state.sandboxes.entry(id.clone()).or_default();
+            (sandbox.record, sandbox.shared) = (record, Some(shared));
         }
         Ok(self.state.lock().entry(&id))
     }
@@ -63,16 +65,6 @@ impl Node {
         group.create_parent()?;
         group.limit_new(&spec.resources)?;
         Ok(shared)
-    }
-
-    pub(super) fn set_sandbox_record(&self, id: &str, record: String) -> Result<()> {
-        let file = self.layout.pod(id)?.join(SANDBOX_FILE);
-        match self.state.lock().sandboxes.get_mut(id) {
-            Some(sandbox) => sandbox.record.clone_from(&record),
-            None => return Err(ErrorKind::NotFound.because("the pod has no sandbox")),
-        }
-        save(&file, record.as_bytes());
-        Ok(())
     }
 
     /// The pidfd of the process that keeps the pod's PID namespace, started if there is none. Blocks.

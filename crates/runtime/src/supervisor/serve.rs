@@ -66,9 +66,6 @@ impl Node {
                 reply_with(&client, created.and_then(|entry| Ok((entry, self.network(&id)?)))).await
             }
             Request::Network(id) => reply_with(&client, self.network(&id).map(|network| ((), network))).await,
-            Request::SetSandboxRecord(id, record) => {
-                reply(&client, self.change(&id, async { self.set_sandbox_record(&id, record) }).await).await
-            }
             Request::StopSandbox(id) => reply(&client, self.change(&id, self.stop_sandbox(&id)).await).await,
             Request::RemoveSandbox(id) => reply(&client, self.change(&id, self.remove_sandbox(&id)).await).await,
             Request::StartContainer(spec) => {

@@ -1,6 +1,7 @@
-//! The rules for connections that the proxy opens from a client's address.
+//! The rules for connections that the node opens from a client's address: the proxy's, and without root the keeper's.
 
 use muster_proxy::{MARK_DISGUISED, MARK_SHOWN};
+use muster_rootless::MARK_RELAYED;
 use muster_services::Protocol;
 
 use super::layout::{EGRESS, ESTABLISHED_OR_RELATED, INGRESS};
@@ -40,4 +41,14 @@ pub fn write(change: &mut Transaction) {
         change.rule("proxy-out", |rule| marked(rule, mark).then(Goto(chain)));
     }
     change.rule("postrouting", |rule| marked(rule, MARK_DISGUISED).then(Goto("disguise")));
+}
+
+/// For the keeper's, in addition. They are translated and disguised like any that come from outside.
+pub fn write_relayed(change: &mut Transaction) {
+    let mark = MARK_RELAYED.to_ne_bytes();
+    // Before the translation, so that a refusal finds its way back too.
+    let hook = Hook { kind: "filter", number: libc::NF_INET_LOCAL_OUT, priority: libc::NF_IP_PRI_MANGLE };
+    change.add_chain("relayed", Some(hook));
+    change.rule("relayed", |rule| rule.is(Mark, &mark).mark_connection(MARK_SHOWN));
+    change.rule("proxy-out", |rule| rule.is(Mark, &mark).then(Goto("proxied")));
 }
