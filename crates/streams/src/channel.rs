@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::{Sink, SinkExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -12,7 +12,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{Reader, Writer};
 
-const CHUNK_BYTES: usize = 32 * 1024;
+/// Chunks start small, and double each time that one is filled.
+const FIRST_CHUNK_BYTES: usize = 16 * 1024;
+const LARGEST_CHUNK_BYTES: usize = 256 * 1024;
 /// Neither protocol has flow control that clients honour, so a full queue stops the reading of the connection.
 const QUEUED_CHUNKS: usize = 8;
 /// A ping keeps load balancers from closing a quiet session, and finds a client that has vanished.
@@ -98,10 +100,12 @@ impl Output {
 
     /// Sends all that `reader` gives. A terminal reports its end as an error, so an error is just the end.
     pub async fn copy_from(&self, mut reader: Reader) {
-        let mut buffer = BytesMut::with_capacity(CHUNK_BYTES);
-        while reader.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
-            self.send(Bytes::copy_from_slice(&buffer)).await;
-            buffer.clear();
+        let mut buffer = vec![0; FIRST_CHUNK_BYTES];
+        while let Ok(count @ 1..) = reader.read(&mut buffer).await {
+            self.send(Bytes::copy_from_slice(&buffer[..count])).await;
+            if count == buffer.len() {
+                buffer.resize(LARGEST_CHUNK_BYTES.min(count * 2), 0);
+            }
         }
         self.end().await;
     }

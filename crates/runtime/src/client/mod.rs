@@ -3,6 +3,7 @@
 mod connect;
 mod disk;
 mod logs;
+mod pipe;
 mod session;
 
 use std::collections::BTreeSet;
