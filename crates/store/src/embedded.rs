@@ -8,8 +8,6 @@ use std::path::{Path, PathBuf};
 
 use muster_model::{Change, Object, Resource, Revision, State};
 use rusqlite::{Connection, OpenFlags, params};
-use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::Errno;
 
 use crate::{Backend, DataFolder, StoreError};
 
@@ -100,8 +98,7 @@ impl Backend for Embedded {
     fn keep_reserve(&mut self) -> bool {
         let Some(open) = &self.open else { return false };
         let holds = |file: &File, bytes: u64| {
-            file.metadata().is_ok_and(|meta| meta.blocks() * 512 >= bytes)
-                || !matches!(fallocate(file, FallocateFlags::KEEP_SIZE, 0, bytes), Err(Errno::NOSPC | Errno::DQUOT))
+            file.metadata().is_ok_and(|meta| meta.blocks() * 512 >= bytes) || can_allocate(file, bytes)
         };
         let size = open.database.metadata().map_or(0, |meta| meta.len());
         let used = || used_bytes(&open.connection).unwrap_or(size);
@@ -109,6 +106,19 @@ impl Backend for Embedded {
             && (holds(&open.database, (size + RESERVE).next_multiple_of(RESERVE / 4))
                 || holds(&open.database, used() + RESERVE))
     }
+}
+
+#[cfg(target_os = "linux")]
+fn can_allocate(file: &File, bytes: u64) -> bool {
+    use rustix::fs::{FallocateFlags, fallocate};
+    use rustix::io::Errno;
+    !matches!(fallocate(file, FallocateFlags::KEEP_SIZE, 0, bytes), Err(Errno::NOSPC | Errno::DQUOT))
+}
+
+/// Elsewhere allocating would change the file's size, so there is no reserve.
+#[cfg(not(target_os = "linux"))]
+fn can_allocate(_: &File, _: u64) -> bool {
+    true
 }
 
 fn connect(path: &Path) -> Result<(Connection, File), Failure> {
