@@ -27,7 +27,7 @@ pub fn deb(binary: &Path, out: &Path) -> Result<PathBuf> {
     let (stage, sources) = (fresh_folder(out.join("deb"))?, project().join("packaging"));
     lay_out(binary, &stage.join("usr"), "/usr", "vendor-completions")?;
     install(&sources.join("default"), &stage.join("etc/default/muster"), "644")?;
-    for script in ["postinst", "prerm"] {
+    for script in ["postinst", "prerm", "postrm"] {
         install(&sources.join("debian").join(script), &stage.join("DEBIAN").join(script), "755")?;
     }
     let control = fs::read_to_string(sources.join("debian/control"))?
