@@ -139,6 +139,8 @@ fn an_image_of_three_hundred_layers_is_mounted_in_order() {
 #[test]
 fn folders_of_any_depth_are_measured_and_removed_and_other_pods_go_on() {
     with_node(async |node| {
+        // A disk can take a minute over this many folders.
+        rustix::mount::mount("tmpfs", node.data_dir.join("runtime/pods"), "tmpfs", MountFlags::empty(), None).unwrap();
         let other = node.start(shell("a", IDLE)).await.id;
         node.runtime.create_sandbox(sandbox("deep")).await.unwrap();
         let volume = node.runtime.volumes().empty_dir("deep", "v", Medium::Disk, None).await.unwrap();
