@@ -1,6 +1,6 @@
 //! Empties a deleted namespace and then lets it go.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{Change, Condition, Controller, Key, Plan, Ref, Resource, Text, World};
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,8 @@ const FINALIZER: &str = "kubernetes";
 
 #[derive(Default)]
 pub(crate) struct Namespaces {
-    terminating: BTreeSet<Text>,
+    /// Each with whether all its pods have been told to stop, which spares a pass over them for each one that goes.
+    terminating: BTreeMap<Text, bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,12 +45,13 @@ impl Controller for Namespaces {
         let key = change.key();
         if key.resource == Resource::Namespaces {
             if change.after().is_some_and(|namespace| namespace.meta.is_deleting()) {
-                self.terminating.insert(key.name.clone());
+                self.terminating.entry(key.name.clone()).or_default();
                 wake.push(key.clone());
             } else {
                 self.terminating.remove(&key.name);
             }
-        } else if self.terminating.contains(&key.namespace) {
+        } else if let Some(are_pods_stopping) = self.terminating.get_mut(&key.namespace) {
+            *are_pods_stopping &= change.before.is_some();
             wake.push(Key::new(Resource::Namespaces, "", key.namespace.clone()));
         }
     }
@@ -62,8 +64,13 @@ impl Controller for Namespaces {
         let contents = |resource: &Resource| world.state.in_namespace(resource.clone(), &key.name);
         let left: Vec<_> = world.state.resources().filter(|resource| contents(resource).next().is_some()).collect();
         // Pods go first: until they have stopped, they need their Services, policies and Secrets.
-        let due = if left.contains(&&Resource::Pods) { vec![&Resource::Pods] } else { left };
-        delete_some(&mut plan, due.iter().flat_map(|resource| contents(resource)));
+        let has_pods = left.contains(&&Resource::Pods);
+        let due = if has_pods { vec![&Resource::Pods] } else { left };
+        let are_pods_stopping = self.terminating.entry(key.name.clone()).or_default();
+        if !(has_pods && *are_pods_stopping) {
+            delete_some(&mut plan, due.iter().flat_map(|resource| contents(resource)));
+            *are_pods_stopping = plan.steps.is_empty();
+        }
 
         let finalizers = &namespace.view::<Namespace>().spec.finalizers;
         if plan.steps.is_empty() && finalizers.iter().any(|name| name == FINALIZER) {

@@ -177,3 +177,23 @@ fn a_fixture_comes_back_and_keeps_what_was_added_to_it() {
     cluster.settle();
     assert_eq!(cluster.state().get(&key).unwrap().to_value()["data"], json!({"a": "1", "b": "3"}));
 }
+
+#[test]
+fn a_namespace_loses_its_pods_first_and_the_rest_after_the_last() {
+    let mut cluster = cluster();
+    let namespace =
+        cluster.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}})).unwrap();
+    cluster.settle();
+    let pod = |number: usize| {
+        let metadata = json!({"name": format!("p{number}"), "namespace": "shop", "finalizers": ["example.com/hold"]});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "a", "image": "a"}]}})
+    };
+    let pods: Vec<_> = (0..120).map(|number| cluster.apply(pod(number)).unwrap()).collect();
+    delete(&mut cluster, &namespace, Propagation::Background);
+    assert!(cluster.state().all(Resource::Pods).all(|pod| pod.meta.is_deleting()));
+    for pod in &pods {
+        assert!(cluster.state().find(Resource::ServiceAccounts, "shop", "default").is_some());
+        release(&mut cluster, pod);
+    }
+    assert!(cluster.state().get(&namespace.key).is_none());
+}
