@@ -3,8 +3,10 @@
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs_io::DecodeReaderBytes;
 use muster_model::ApiError;
 use muster_schema::decode;
 use serde_json::Value;
@@ -15,14 +17,42 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// One object, and where it was written.
 pub struct Manifest {
     pub value: Value,
-    file: std::sync::Arc<(String, Vec<u8>)>,
+    file: Arc<File>,
     line: usize,
+}
+
+struct File {
+    name: String,
+    bytes: Vec<u8>,
+    /// For the start and for each `---` that begins a document: the lines before it, and the bytes.
+    starts: Vec<(usize, usize)>,
+}
+
+impl File {
+    fn new(name: String, bytes: Vec<u8>) -> Self {
+        let (mut starts, mut offset) = (vec![(0, 0)], 0);
+        for (index, line) in bytes.split_inclusive(|byte| *byte == b'\n').enumerate() {
+            if matches!(line, [b'-', b'-', b'-', next, ..] if next.is_ascii_whitespace()) {
+                starts.push((index, offset));
+            }
+            offset += line.len();
+        }
+        Self { name, bytes, starts }
+    }
+
+    /// Parses only the document of the object that starts on `object_line`: a report may ask for hundreds of lines.
+    fn line_of(&self, object_line: usize, field: &str) -> usize {
+        let next = self.starts.partition_point(|(skipped, _)| *skipped < object_line).max(1);
+        let (skipped, start) = self.starts[next - 1];
+        let end = self.starts.get(next).map_or(self.bytes.len(), |(_, offset)| *offset);
+        skipped + decode::line_of(&self.bytes[start..end], object_line - skipped, field)
+    }
 }
 
 impl Manifest {
     /// `file:line` of a field such as `spec.replicas`, or of the nearest thing around it that is written.
     pub fn place(&self, field: &str) -> String {
-        format!("{}:{}", self.file.0, muster_rehearse::Manifest::line(self, field))
+        format!("{}:{}", self.file.name, self.file.line_of(self.line, field))
     }
 
     /// A refusal of this object, with the place of the first field that it blames.
@@ -37,11 +67,11 @@ impl muster_rehearse::Manifest for Manifest {
     }
 
     fn file(&self) -> &str {
-        &self.file.0
+        &self.file.name
     }
 
     fn line(&self, field: &str) -> usize {
-        decode::line_of(&self.file.1, self.line, field)
+        self.file.line_of(self.line, field)
     }
 }
 
@@ -51,10 +81,10 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for path in paths {
         for file in files(path)? {
-            let name = if file == Path::new("-") { "standard input".into() } else { file.display().to_string() };
+            let name = name(&file);
             let bytes = content(&file).with_context(|| format!("cannot read {name}"))?;
             let documents = decode::documents(&name, &bytes)?;
-            let file = std::sync::Arc::new((name, bytes));
+            let file = Arc::new(File::new(name, bytes));
             manifests.extend(documents.into_iter().map(|found| Manifest {
                 value: found.value,
                 file: file.clone(),
@@ -68,6 +98,10 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
     Ok(manifests)
 }
 
+pub fn name(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+}
+
 fn files(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
@@ -78,7 +112,7 @@ fn files(path: &Path) -> Result<Vec<PathBuf>> {
         file.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)))
     });
     if files.is_empty() {
-        bail!("{} holds no .yaml, .yml or .json file", path.display());
+        bail!("{} holds no .yaml, .yml or .json file, and the folders in it are not read", path.display());
     }
     files.sort();
     Ok(files)
@@ -88,7 +122,8 @@ fn content(path: &Path) -> Result<Vec<u8>> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(fs::File::open(path)?) };
     let mut bytes = Vec::new();
-    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    // PowerShell redirects into UTF-16, which kubectl reads too.
+    DecodeReaderBytes::new(source).take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
     Ok(bytes)
 }

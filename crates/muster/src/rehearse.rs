@@ -84,11 +84,17 @@ pub fn run(arguments: &Arguments) -> ExitCode {
 
 /// Tells whether the change passes.
 fn rehearse(arguments: &Arguments) -> Result<bool> {
+    let names_cluster = arguments.cluster.kubeconfig.is_some() || arguments.cluster.context.is_some();
+    ensure!(arguments.live || !names_cluster, "--kubeconfig and --context are read only with --live");
     let piped = arguments.new.iter().chain(&arguments.from).filter(|path| *path == Path::new("-"));
     ensure!(piped.count() < 2, "standard input can be read only once");
     let (old, new) = (manifests::read(&arguments.from)?, manifests::read(&arguments.new)?);
     // An empty pipe mostly means that the command before it failed.
-    ensure!(!new.is_empty(), "there is no object in {}", arguments.new[0].display());
+    for (paths, manifests) in [(&arguments.new, &new), (&arguments.from, &old)] {
+        if let Some(path) = paths.first() {
+            ensure!(!manifests.is_empty(), "there is no object in {}", manifests::name(path));
+        }
+    }
     let live = match arguments.live {
         true => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -13,7 +13,7 @@ pub mod spread;
 mod status;
 pub mod usage;
 pub mod volumes;
-mod workload;
+pub mod workload;
 
 use muster_model::Controller;
 

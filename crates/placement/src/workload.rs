@@ -1,13 +1,44 @@
-//! The replica count and selector of anything that has a `scale` subresource.
+//! What placing pods and rolling them out both read of a workload: its selector, its strategy and its scale.
 
 use muster_kinds::parse_label_selector;
-use muster_model::{Labels, Object, Ref, Resource, Selector, State, World};
-use serde::Deserialize;
+use muster_model::{IntOrString, Labels, Object, Ref, Resource, Selector, State, Text, World};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::resources::Spec;
 
-pub struct Scale {
+/// Tells the ReplicaSets of one Deployment apart, and their pods.
+pub const HASH_LABEL: &str = "pod-template-hash";
+
+/// A Deployment's `strategy`, or the `updateStrategy` of a StatefulSet or a DaemonSet.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Strategy {
+    #[serde(rename = "type")]
+    kind: Text,
+    pub rolling_update: RollingUpdate,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RollingUpdate {
+    pub max_surge: IntOrString,
+    pub max_unavailable: IntOrString,
+    pub partition: i64,
+}
+
+impl Strategy {
+    pub fn recreates(&self) -> bool {
+        self.kind == "Recreate"
+    }
+
+    /// Whether a new template replaces the pods that exist.
+    pub fn replaces_pods(&self) -> bool {
+        self.kind != "OnDelete"
+    }
+}
+
+pub(crate) struct Scale {
     pub replicas: i64,
     pub selector: Option<Selector>,
 }
@@ -18,29 +49,40 @@ struct Selecting<S: Default> {
     selector: S,
 }
 
+/// A ReplicationController's selector is a plain map.
+#[derive(Default)]
+struct Plain(Selector);
+
+impl<'de> Deserialize<'de> for Plain {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Selector::from(&Labels::deserialize(deserializer)?)))
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Replicas {
     replicas: i64,
 }
 
-pub fn is_built_in(resource: &Resource) -> bool {
+/// Whether it is a built-in kind with a `scale` subresource.
+pub(crate) fn is_built_in(resource: &Resource) -> bool {
     use Resource::{Deployments, ReplicaSets, ReplicationControllers, StatefulSets};
     matches!(resource, Deployments | ReplicaSets | StatefulSets | ReplicationControllers)
 }
 
 /// Of a built-in workload.
-pub fn selector_of(workload: &Object) -> Option<Selector> {
+pub fn selector_of(workload: &Object) -> &Selector {
     match workload.key.resource {
-        Resource::ReplicationControllers => Some((&workload.view::<Spec<Selecting<Labels>>>().spec.selector).into()),
-        _ => workload.view::<Spec<Selecting<Option<Selector>>>>().spec.selector.clone(),
+        Resource::ReplicationControllers => &workload.view::<Spec<Selecting<Plain>>>().spec.selector.0,
+        _ => &workload.view::<Spec<Selecting<Selector>>>().spec.selector,
     }
 }
 
-pub fn scale_of(object: &Object, state: &State) -> Option<Scale> {
+pub(crate) fn scale_of(object: &Object, state: &State) -> Option<Scale> {
     if is_built_in(&object.key.resource) {
         let replicas = object.view::<Spec<Replicas>>().spec.replicas;
-        return Some(Scale { replicas, selector: selector_of(object) });
+        return Some(Scale { replicas, selector: Some(selector_of(object).clone()) });
     }
     let definition = state.find(Resource::CustomResourceDefinitions, "", object.key.resource.as_str())?;
     let versions = &definition.view::<Spec<Definition>>().spec.versions;
@@ -56,7 +98,7 @@ pub fn scale_of(object: &Object, state: &State) -> Option<Scale> {
 }
 
 /// The controller of `object`, if it exists.
-pub fn controller_of<'a>(object: &Object, world: &World<'a>) -> Option<&'a Ref> {
+pub(crate) fn controller_of<'a>(object: &Object, world: &World<'a>) -> Option<&'a Ref> {
     let owner = object.meta.controller()?;
     let located = (world.locate)(&owner.api_version, &owner.kind)?;
     let namespace = if located.namespaced { object.namespace() } else { "" };

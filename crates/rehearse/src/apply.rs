@@ -13,6 +13,7 @@ use crate::manifest::{BadInput, Manifest};
 use crate::stage::Stage;
 
 pub const MANAGER: &str = "kubectl";
+pub const KUSTOMIZATION: &str = "Kustomization";
 /// What `kubectl get -o yaml` leaves in a manifest.
 const SERVER_FIELDS: [&str; 5] = ["managedFields", "resourceVersion", "uid", "creationTimestamp", "generation"];
 
@@ -122,23 +123,21 @@ fn check_alone(manifest: &dyn Manifest, key: &Key, cluster: &Sandbox) -> Result<
     }
 }
 
-/// To pass over `extensions/v1beta1` would promise success for a manifest that no cluster takes.
+/// To pass over `extensions/v1beta1`, a misspelt kind or a file of Helm values would promise success for what no cluster
+/// takes. The group of a custom kind has a dot.
 fn check_version(manifest: &dyn Manifest, sandbox: &Sandbox) -> Result<(), BadInput> {
     let (api_version, kind) = (text(&manifest.value()["apiVersion"]), text(&manifest.value()["kind"]));
     let group = api_version.split_once('/').map_or("", |(group, _)| group);
-    let is_built_in_group = ["", "apps", "extensions", "batch", "policy", "autoscaling"].contains(&group);
     let mut known = sandbox.registry().catalog().all().filter(|own| !own.is_custom());
-    match known.find(|own| own.kind.eq_ignore_ascii_case(kind) && (is_built_in_group || own.group == group)) {
-        Some(own) => {
-            let why = format!(
-                "there is no kind {kind:?} in {api_version:?}; use apiVersion: {} and kind: {}",
-                own.api_version, own.kind
-            );
-            Err(BadInput::at(manifest, if own.kind == kind { "apiVersion" } else { "kind" }, why))
-        }
-        None if group == "apps" => {
-            Err(BadInput::at(manifest, "kind", format!("there is no kind {kind:?} in {api_version:?}")))
-        }
-        None => Ok(()),
-    }
+    let meant = known.find(|own| own.kind.eq_ignore_ascii_case(kind) && (!group.contains('.') || own.group == group));
+    let advice = meant.map(|own| format!("; use apiVersion: {} and kind: {}", own.api_version, own.kind));
+    let (field, why) = match meant {
+        // kustomize needs no apiVersion in its own file.
+        None if kind == KUSTOMIZATION || (group.contains('.') && !kind.is_empty()) => return Ok(()),
+        _ if kind.is_empty() => ("kind", "kind is not set, so this is not a manifest".into()),
+        _ if api_version.is_empty() => ("apiVersion", "apiVersion is not set".into()),
+        Some(own) if own.kind == kind => ("apiVersion", format!("there is no kind {kind:?} in {api_version:?}")),
+        _ => ("kind", format!("there is no kind {kind:?} in {api_version:?}")),
+    };
+    Err(BadInput::at(manifest, field, why + &advice.unwrap_or_default()))
 }

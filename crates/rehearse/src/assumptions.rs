@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use muster_model::{Key, Resource};
 
 use crate::app::Timing;
-use crate::apply::Applied;
-use crate::json::pod_of;
+use crate::apply::{Applied, KUSTOMIZATION};
+use crate::json::{pod_of, text};
 use crate::options::Platform;
 use crate::rehearsal::Before;
 use crate::render::words::{counted, listed, time};
 use crate::report::{Rollout, title};
 use crate::stage::Stage;
+use crate::workload;
 
 pub fn unwell(workloads: &BTreeSet<Key>, stage: &Stage) -> Option<String> {
     let objects = workloads.iter().filter_map(|key| stage.state().get(key));
@@ -82,7 +83,20 @@ pub fn general(
     if script.options.fault.is_some_and(|fault| fault.breaks_the_app())
         && rollouts.iter().all(|(_, own)| own.timeline.iter().all(|sample| sample.pods.new == 0))
     {
-        lines.push("The fault strikes only pods of a new template, and this change makes none.".into());
+        lines.push("The fault strikes only pods of a new template, and no workload here gets any.".into());
+    }
+    let others = new
+        .manifests
+        .iter()
+        .filter(|(key, own)| !workload::is_followed(&key.resource) && pod_of(own.value()).is_some());
+    let others: Vec<_> = others.map(|(key, own)| title(text(&own.value()["kind"]), &key.name)).collect();
+    if !others.is_empty() {
+        lines.push(format!("The pods of these take up room, and are left out of the figures: {}.", listed(others)));
+    }
+    if new.unknown.iter().any(|own| own.value()["kind"] == KUSTOMIZATION) {
+        lines.push(
+            "A Kustomization is not built. For its patches, pipe the output of kustomize build into -f -.".into(),
+        );
     }
     if new.has_webhooks || matches!(before, Before::Live(_)) {
         lines.push("Admission webhooks cannot be called, and are taken to allow everything unchanged.".into());

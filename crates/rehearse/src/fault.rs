@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use muster_engine::Sandbox;
 use muster_model::{Key, Ref, Resource, State, Text, Time};
+use muster_placement::fit::ZONE;
 use muster_registry::Action;
 use serde_json::json;
 
-use crate::nodes::ZONE;
 use crate::options::Fault;
 use crate::render::words::counted;
 use crate::report::Placement;
@@ -96,7 +96,10 @@ impl Drain {
 
     /// The pods that are still to be evicted.
     pub fn staying<'a>(&self, state: &'a State) -> impl Iterator<Item = &'a Ref> + use<'a> {
-        let is_daemon = |pod: &Ref| pod.meta.controller().is_some_and(|owner| owner.kind == "DaemonSet");
-        state.pods_on(&self.node).filter(move |pod| !pod.meta.is_deleting() && !is_daemon(pod))
+        state.pods_on(&self.node).filter(|pod| Self::evicts(pod))
+    }
+
+    pub fn evicts(pod: &Ref) -> bool {
+        !pod.meta.is_deleting() && pod.meta.controller().is_none_or(|owner| owner.kind != "DaemonSet")
     }
 }

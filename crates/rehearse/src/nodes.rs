@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::Quantity;
 use muster_node::simulated;
+use muster_placement::fit::{HOSTNAME, ZONE};
 use muster_placement::resources::PodResources;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,8 +13,6 @@ use crate::json::{entries, items, pod_of, text};
 use crate::options::{MOST_NODES, Options};
 use crate::render::words::{counted, listed};
 
-pub const ZONE: &str = "topology.kubernetes.io/zone";
-const HOSTNAME: &str = "kubernetes.io/hostname";
 const USUAL_COUNT: usize = 3;
 const PODS_PER_NODE: f64 = 110.0;
 const MOST_POOLS: usize = 8;

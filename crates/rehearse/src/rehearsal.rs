@@ -244,7 +244,8 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn undo(&mut self) -> Result<(), BadInput> {
-        let (now, mut is_possible) = (self.stage.now(), true);
+        let now = self.stage.now();
+        let mut is_possible = workload::all(&self.before).any(|old| self.is_concerned(old));
         for old in workload::all(&self.before).filter(|old| self.new.manifests.contains_key(&old.key)) {
             let template = Workload::of(old).template();
             let Some(current) =

@@ -148,6 +148,14 @@ impl Rollout {
         title(&self.kind, &self.name)
     }
 
+    /// How long nothing serves, if pods served before and then none does; without end if none does in the end.
+    pub(crate) fn outage(&self) -> Option<f64> {
+        let serving = |sample: Option<&Sample>| sample.is_some_and(|sample| sample.pods.serving() > 0);
+        let was_down = self.outage_seconds > 0.0 || (self.min_serving == 0 && serving(self.timeline.first()));
+        let seconds = if serving(self.timeline.last()) { self.outage_seconds } else { f64::INFINITY };
+        (was_down && self.replicas > 0).then_some(seconds)
+    }
+
     /// No pod came, went or changed.
     pub(crate) fn is_idle(&self) -> bool {
         self.timeline.len() < 2
@@ -166,5 +174,5 @@ impl Pods {
 
 /// As kubectl names an object.
 pub(crate) fn title(kind: &str, name: &str) -> String {
-    format!("{}/{name}", kind.to_lowercase())
+    if name.is_empty() { kind.to_lowercase() } else { format!("{}/{name}", kind.to_lowercase()) }
 }

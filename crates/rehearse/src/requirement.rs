@@ -6,6 +6,7 @@ use std::str::FromStr;
 use muster_model::Quantity;
 
 use crate::options::duration;
+use crate::render::words::{bytes, number, outage, time};
 use crate::report::{Check, Report, Rollout};
 
 #[derive(Clone, Debug)]
@@ -80,17 +81,19 @@ impl FromStr for Requirement {
 impl Requirement {
     /// A figure of a workload must hold for each of them.
     pub(crate) fn check(&self, report: &Report) -> Check {
-        let whole = |value: Option<f64>| self.breach(value, 0).map(|actual| format!("it is {actual}"));
+        let whole =
+            |value: Option<f64>| self.breach(value.unwrap_or(f64::INFINITY), 0).map(|actual| format!("it is {actual}"));
         let each = |figure: fn(&Rollout) -> f64| {
             let breach =
-                |own: &Rollout| Some(format!("{} has {}", own.title(), self.breach(Some(figure(own)), own.replicas)?));
+                |own: &Rollout| Some(format!("{} has {}", own.title(), self.breach(figure(own), own.replicas)?));
             report.workloads.iter().find_map(breach)
         };
         let failure = match self.figure {
             Figure::Available => each(|own| own.min_available as f64),
             Figure::Serving => each(|own| own.min_serving as f64),
             Figure::Pods => each(|own| own.max_pods as f64),
-            Figure::Outage => each(|own| own.outage_seconds),
+            // An outage that takes no time here is still more than none.
+            Figure::Outage => each(|own| own.outage().map_or(0.0, |seconds| seconds.max(f64::MIN_POSITIVE))),
             Figure::Overlap => each(|own| own.overlap_seconds),
             Figure::Seconds => whole(report.seconds),
             Figure::Cpu => whole(Some(report.peak_cpu_millis as f64 / 1000.0)),
@@ -100,10 +103,16 @@ impl Requirement {
         Check { requirement: self.text.clone(), met: failure.is_none(), failure }
     }
 
-    /// The value, if it is out of bounds. `None` stands for a time without end.
-    fn breach(&self, value: Option<f64>, replicas: i64) -> Option<String> {
+    /// The value in words, if it is out of bounds.
+    fn breach(&self, value: f64, replicas: i64) -> Option<String> {
         let bound = if self.is_share { self.bound * replicas as f64 / 100.0 } else { self.bound };
-        let order = value.unwrap_or(f64::INFINITY).partial_cmp(&bound)?;
-        (!self.allowed.contains(&order)).then(|| value.map_or("without end".into(), |value| value.to_string()))
+        (!self.allowed.contains(&value.partial_cmp(&bound)?)).then(|| match self.figure {
+            Figure::Outage if value == 0.0 => "none".into(),
+            Figure::Outage => format!("one {}", outage(if value > f64::MIN_POSITIVE { value } else { 0.0 })),
+            Figure::Seconds if value.is_infinite() => "without end".into(),
+            Figure::Seconds | Figure::Overlap => time(value),
+            Figure::Memory => bytes(value as i64),
+            _ => number(value),
+        })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_engine::Sandbox;
 use muster_model::{Key, Resource, Write};
+use muster_placement::volumes::{AWAITED_PROVISIONER, DEFAULT_CLASS};
 use serde_json::{Value, json};
 
 use crate::apply;
@@ -13,7 +14,6 @@ use crate::render::words::listed;
 use crate::report::title;
 use crate::storage::PROVISIONER;
 
-const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 /// Stands for the default class of a Kubernetes cluster; muster brings its own.
 const STANDARD_CLASS: &str = "standard";
 
@@ -97,7 +97,7 @@ fn stand_in(key: &Key) -> Value {
             "allowVolumeExpansion": true,
         }),
         Resource::PersistentVolumeClaims => json!({
-            "metadata": {"annotations": {crate::storage::AWAITED: PROVISIONER}},
+            "metadata": {"annotations": {AWAITED_PROVISIONER: PROVISIONER}},
             "spec": {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}, "storageClassName": ""},
         }),
         _ => json!({}),

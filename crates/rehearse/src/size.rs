@@ -90,13 +90,8 @@ impl Load {
 impl Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Load { qps, pod_qps, headroom, zones, max_unavailable, .. } = &self.load;
-        writeln!(
-            f,
-            "Run {}: {} in each of {}.\n",
-            counted(self.recommended, "replica"),
-            self.per_zone,
-            counted(*zones, "zone")
-        )?;
+        let spread = if *zones > 1 { format!(": {} in each of {zones} zones", self.per_zone) } else { String::new() };
+        writeln!(f, "Run {}{spread}.\n", counted(self.recommended, "replica"))?;
         let rows = [
             ("minimum".into(), self.minimum),
             (format!("with {}% headroom, in whole zones", number(headroom * 100.0)), self.recommended),

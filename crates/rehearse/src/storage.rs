@@ -1,9 +1,9 @@
 //! Stands in for a cluster's storage drivers: a claim that waits for one gets a volume that every node can reach.
 
 use muster_model::{Change, Controller, Key, Plan, Resource, World};
+use muster_placement::volumes::AWAITED_PROVISIONER;
 use serde_json::json;
 
-pub const AWAITED: &str = "volume.kubernetes.io/storage-provisioner";
 pub const PROVISIONER: &str = "muster.dev/rehearsal";
 
 pub struct Provisioner;
@@ -15,7 +15,7 @@ impl Controller for Provisioner {
 
     fn notice(&mut self, change: &Change, _world: &World, wake: &mut Vec<Key>) {
         if *change.resource() == Resource::PersistentVolumeClaims
-            && change.object.meta.annotations.get(AWAITED).is_some()
+            && change.object.meta.annotations.get(AWAITED_PROVISIONER).is_some()
         {
             wake.push(change.key().clone());
         }

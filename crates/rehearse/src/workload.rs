@@ -1,6 +1,8 @@
 //! The four kinds whose rollouts are rehearsed, read alike.
 
-use muster_model::{Condition, IntOrString, Key, Object, Ref, Resource, State, Text};
+use muster_model::{Condition, Key, Object, Ref, Resource, State};
+use muster_placement::workload::{HASH_LABEL, RollingUpdate, Strategy};
+use muster_workloads::{Budget, REVISION_LABEL};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,13 +12,14 @@ const KINDS: [(&str, Resource); 4] = [
     ("DaemonSet", Resource::DaemonSets),
     ("ReplicaSet", Resource::ReplicaSets),
 ];
-const TEMPLATE_HASH: &str = "pod-template-hash";
-const REVISION_HASH: &str = "controller-revision-hash";
+
+pub fn is_followed(resource: &Resource) -> bool {
+    KINDS.iter().any(|(_, own)| own == resource)
+}
 
 /// The ReplicaSets of a Deployment are no workloads of their own.
 pub fn is_one(object: &Object) -> bool {
-    KINDS.iter().any(|(_, resource)| *resource == object.key.resource)
-        && object.meta.controller().is_none_or(|owner| owner.kind != "Deployment")
+    is_followed(&object.key.resource) && object.meta.controller().is_none_or(|owner| owner.kind != "Deployment")
 }
 
 pub fn all(state: &State) -> impl Iterator<Item = &Ref> {
@@ -32,7 +35,7 @@ pub fn pods<'a>(workload: &'a Object, state: &'a State) -> impl Iterator<Item = 
 pub fn owning(pod: &Object) -> Option<Key> {
     let owner = pod.meta.controller()?;
     let (_, resource) = KINDS.into_iter().find(|(kind, _)| owner.kind == *kind)?;
-    let hash = pod.meta.labels.get(TEMPLATE_HASH).filter(|_| resource == Resource::ReplicaSets);
+    let hash = pod.meta.labels.get(HASH_LABEL).filter(|_| resource == Resource::ReplicaSets);
     Some(match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
         Some(name) => pod.key.sibling(Resource::Deployments, name),
         None => pod.key.sibling(resource, owner.name.clone()),
@@ -53,7 +56,7 @@ pub fn concerned(object: &Object) -> Option<Key> {
 
 /// Tells the versions of a workload's pods apart. The pods of a bare ReplicaSet have none.
 pub fn revision(pod: &Object) -> Option<&str> {
-    pod.meta.labels.get(TEMPLATE_HASH).or(pod.meta.labels.get(REVISION_HASH))
+    pod.meta.labels.get(HASH_LABEL).or(pod.meta.labels.get(REVISION_LABEL))
 }
 
 #[derive(Default, Deserialize)]
@@ -73,22 +76,6 @@ pub struct Spec {
     pub revision_history_limit: Option<i64>,
     #[serde(alias = "updateStrategy")]
     pub strategy: Strategy,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Strategy {
-    #[serde(rename = "type")]
-    pub kind: Text,
-    pub rolling_update: RollingUpdate,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct RollingUpdate {
-    max_surge: IntOrString,
-    max_unavailable: IntOrString,
-    partition: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -133,17 +120,14 @@ impl<'a> Workload<'a> {
         self.spec.replicas.unwrap_or(self.status.desired_number_scheduled)
     }
 
-    pub fn max_surge(&self) -> i64 {
-        self.spec.strategy.rolling_update.max_surge.of_rounded_up(self.replicas())
-    }
-
-    pub fn max_unavailable(&self) -> i64 {
-        self.spec.strategy.rolling_update.max_unavailable.of_rounded_down(self.replicas())
+    pub fn budget(&self) -> Budget {
+        let RollingUpdate { max_surge, max_unavailable, .. } = &self.spec.strategy.rolling_update;
+        Budget::rolling(self.replicas(), max_surge, max_unavailable)
     }
 
     /// Whether a new template replaces the pods that exist.
     pub fn rolls(&self) -> bool {
-        !self.is(Resource::ReplicaSets) && self.spec.strategy.kind != "OnDelete"
+        !self.is(Resource::ReplicaSets) && self.spec.strategy.replaces_pods()
     }
 
     pub fn template(&self) -> Value {

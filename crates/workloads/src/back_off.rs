@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use muster_model::pod::{self, Health};
-use muster_model::{Change, Condition, Key, Object, Resource, Text, Time};
+use muster_model::{Change, Condition, Key, Object, Resource, Text, Time, World};
 use serde::Deserialize;
 
-use crate::ownership::controller_key;
+use crate::ownership::controller_of;
 
 /// A pod that lasts this long was not part of a hot loop.
 const AT_ONCE: Duration = Duration::from_secs(10);
@@ -33,7 +33,7 @@ impl BackOff {
         Self { owners, streaks: BTreeMap::new() }
     }
 
-    pub fn notice(&mut self, change: &Change, now: Time) {
+    pub fn notice(&mut self, change: &Change, world: &World) {
         let Some(before) = &change.before else { return };
         if *change.resource() == self.owners {
             // An edit may be the cure, so it gets a prompt attempt.
@@ -41,11 +41,11 @@ impl BackOff {
                 self.streaks.remove(change.key());
             }
         } else if *change.resource() == Resource::Pods
-            && let Some(owner) = controller_key(&self.owners, before)
-            && failed_at_once(before, &change.object, now)
+            && let Some(owner) = controller_of(&self.owners, before, world.state)
+            && failed_at_once(before, &change.object, world.now)
         {
             let node = if self.owners == Resource::DaemonSets { before.node.clone() } else { Text::default() };
-            self.strike(owner, node, now);
+            self.strike(owner.key.clone(), node, world.now);
         }
     }
 
@@ -87,4 +87,31 @@ struct Conditions {
 #[serde(default)]
 struct ConditionsStatus {
     conditions: Vec<Condition>,
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_model::Ledger;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_that_fails_after_its_owner_has_gone_starts_no_streak() {
+        let (mut back_off, mut ledger) = (BackOff::new(Resource::ReplicaSets), Ledger::default());
+        let set = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "web", "uid": "1"}});
+        let set = ledger.put(Resource::ReplicaSets, set);
+        let pod = |name| json!({"metadata": {"name": name, "ownerReferences": [set.as_controller()]}});
+        let [first, second] = ["a", "b"].map(|name| ledger.put(Resource::Pods, pod(name)));
+        let mut streaks_after = |failing, ledger: &mut Ledger| {
+            ledger.put_status(failing, &json!({"phase": "Failed"}));
+            for change in ledger.take_changes() {
+                back_off.notice(&change, &World::new(ledger.state(), Time::EPOCH));
+            }
+            back_off.streaks.len()
+        };
+        assert_eq!(streaks_after(&first, &mut ledger), 1);
+        ledger.remove(&set);
+        assert_eq!(streaks_after(&second, &mut ledger), 0);
+    }
 }

@@ -1,4 +1,4 @@
-//! A set of completion indexes, written as `1,3-5,7`.
+//! A set of a Job's completion indexes or a StatefulSet's ordinals, written as `1,3-5,7`.
 
 use std::fmt::{self, Display};
 use std::ops::Range;
@@ -36,6 +36,11 @@ impl Indexes {
         Self::merged(self.0.iter().cloned().chain(indexes.into_iter().map(|index| index..index + 1)).collect())
     }
 
+    pub fn without(&self, index: i64) -> Self {
+        let parts = |run: &Range<i64>| [run.start..run.end.min(index), run.start.max(index + 1)..run.end];
+        Self::merged(self.0.iter().flat_map(parts).collect())
+    }
+
     pub fn union(&self, other: &Self) -> Self {
         Self::merged([self.0.as_slice(), &other.0].concat())
     }
@@ -56,11 +61,11 @@ impl Indexes {
         self.0.get(self.0.partition_point(|run| run.end <= index)).is_some_and(|run| run.contains(&index))
     }
 
-    /// The indexes below `end` that are not here, lowest first.
-    pub fn gaps(&self, end: i64) -> impl Iterator<Item = i64> {
-        let starts = [0].into_iter().chain(self.0.iter().map(|run| run.end));
-        let ends = self.0.iter().map(move |run| run.start.min(end)).chain([end]);
-        starts.zip(ends).flat_map(|(start, end)| start..end)
+    /// The indexes in `range` that are not here, lowest first.
+    pub fn gaps(&self, range: Range<i64>) -> impl Iterator<Item = i64> {
+        let starts = [range.start].into_iter().chain(self.0.iter().map(|run| run.end));
+        let ends = self.0.iter().map(|run| run.start).chain([range.end]);
+        starts.zip(ends).flat_map(move |(start, end)| start.max(range.start)..end.min(range.end))
     }
 }
 
@@ -106,7 +111,9 @@ mod tests {
             let plain: BTreeSet<i64> = (0..rng.usize(..30)).map(|_| rng.i64(0..30)).collect();
             let (indexes, end) = (Indexes::default().with(plain.iter().copied()), rng.i64(0..35));
             assert_eq!(Indexes::parse(&indexes.to_string()), indexes);
-            assert!(indexes.gaps(end).eq((0..end).filter(|index| !plain.contains(index))));
+            let start = rng.i64(0..35);
+            assert!(indexes.gaps(start..end).eq((start..end).filter(|index| !plain.contains(index))));
+            assert_eq!(indexes.without(end), Indexes::default().with(plain.iter().copied().filter(|own| *own != end)));
             assert!((0..35).all(|index| indexes.contains(index) == plain.contains(&index)));
             assert_eq!(indexes.below(end).count() as usize, plain.range(..end).count());
         }

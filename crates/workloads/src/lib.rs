@@ -6,6 +6,7 @@ mod cron_job;
 mod daemon_set;
 mod deployment;
 mod history;
+mod indexes;
 mod job;
 mod ownership;
 mod pods;
@@ -19,6 +20,8 @@ mod template;
 use muster_model::Controller;
 
 pub use config::{config_sources, versions_config};
+pub use deployment::Budget;
+pub use history::REVISION_LABEL;
 
 pub fn controllers() -> Vec<Box<dyn Controller>> {
     vec![

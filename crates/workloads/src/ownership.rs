@@ -2,38 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::{Change, Key, Labels, Object, Owner, Plan, Ref, Resource, Selector, State};
-use serde::{Deserialize, Deserializer};
+use muster_model::{Change, Key, Object, Owner, Plan, Ref, Resource, State};
+use muster_placement::workload::selector_of;
 use serde_json::json;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Selects<T: Default> {
-    spec: SelectsSpec<T>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct SelectsSpec<T: Default> {
-    selector: T,
-}
-
-/// A ReplicationController's selector is a plain map.
-#[derive(Default)]
-struct Plain(Selector);
-
-impl<'de> Deserialize<'de> for Plain {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(Selector::from(&Labels::deserialize(deserializer)?)))
-    }
-}
-
-fn selector(workload: &Object) -> &Selector {
-    match workload.key.resource {
-        Resource::ReplicationControllers => &workload.view::<Selects<Plain>>().spec.selector.0,
-        _ => &workload.view::<Selects<Selector>>().spec.selector,
-    }
-}
 
 /// The reference to the controller of `dependent`, if that is a built-in workload of this resource.
 pub fn controller_in<'a>(resource: &Resource, dependent: &'a Object) -> Option<&'a Owner> {
@@ -88,7 +59,7 @@ impl Claims {
             return;
         };
         let reselects =
-            |before: &Ref| before.meta.generation != after.meta.generation && selector(before) != selector(after);
+            |before: &Ref| before.meta.generation != after.meta.generation && selector_of(before) != selector_of(after);
         if change.before.as_ref().is_none_or(reselects) {
             self.in_doubt.insert(after.key.clone());
         }
@@ -100,7 +71,7 @@ impl Claims {
         if change.before.as_ref().is_some_and(same) {
             return;
         }
-        let selects = |owner: &&Ref| selector(owner).matches(&after.meta.labels);
+        let selects = |owner: &&Ref| selector_of(owner).matches(&after.meta.labels);
         if after.meta.controller().is_none() {
             for owner in state.in_namespace(self.owners.clone(), after.namespace()).filter(selects) {
                 self.in_doubt.insert(owner.key.clone());
@@ -121,7 +92,7 @@ impl Claims {
         if !self.in_doubt.contains(&owner.key) || owner.meta.is_deleting() {
             return None;
         }
-        let selector = selector(owner);
+        let selector = selector_of(owner);
         let strays = state
             .controlled_by(self.dependents.clone(), owner)
             .filter(|dependent| !(selector.matches(&dependent.meta.labels) && belongs(dependent)))

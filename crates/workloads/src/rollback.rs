@@ -5,11 +5,11 @@
 
 use muster_model::pod::Health;
 use muster_model::{Object, Plan, Ref, Text, World};
+use muster_placement::workload::HASH_LABEL;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::config;
-use crate::template::{self, HASH_LABEL};
+use crate::{config, template};
 
 const ROLLBACK: &str = "muster.dev/rollback";
 const LAST_GOOD: &str = "muster.dev/last-good";

@@ -1,15 +1,13 @@
 //! Pod templates: telling them apart cheaply, and reading one in full when pods are to be made.
 
 use muster_model::{Labels, Object, Resource, Text, name_suffix, stable_hash};
+use muster_placement::workload::HASH_LABEL;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::config;
-
-/// Tells the ReplicaSets of one Deployment apart, and so is no part of a template's identity.
-pub const HASH_LABEL: &str = "pod-template-hash";
 
 const HASH_LENGTH: usize = 10;
 const LONGEST_NAME: usize = 253;

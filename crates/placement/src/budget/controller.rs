@@ -1,19 +1,35 @@
 //! Keeps each budget's status current, and withdraws surges that are no longer wanted.
 
-use muster_model::{Change, Condition, Controller, Key, Object, Plan, Ref, Resource, World};
+use std::collections::BTreeMap;
 
-use super::{Assessment, Budget, BudgetStatus, is_healthy, surge};
+use muster_model::{Change, Condition, Controller, Key, Object, Plan, Ref, Resource, State, World};
+
+use super::assessment::{Assessment, Census};
+use super::{Budget, BudgetStatus, is_healthy, surge};
 use crate::crowd::{Crowd, CrowdIndex};
 use crate::workload::{is_built_in, scale_of};
 
 #[derive(Default)]
 pub struct Budgets {
     index: CrowdIndex<Key>,
+    /// Taken at a budget's first plan, and from then on kept up one pod at a time.
+    censuses: BTreeMap<Key, (Crowd, Census)>,
     surges: surge::Surges,
 }
 
 fn crowd(budget: &Object) -> Crowd {
     Crowd::in_namespace(budget.namespace(), Budget::of(budget).spec.selector.as_ref())
+}
+
+impl Budgets {
+    fn count(&mut self, pod: &Object, step: i64, state: &State, wake: &mut Vec<Key>) {
+        for budget in self.index.candidates(pod) {
+            if let Some((_, census)) = self.censuses.get_mut(budget).filter(|(crowd, _)| crowd.contains(pod, state)) {
+                census.count(pod, step);
+                wake.push(budget.clone());
+            }
+        }
+    }
 }
 
 impl Controller for Budgets {
@@ -29,6 +45,9 @@ impl Controller for Budgets {
             Resource::PodDisruptionBudgets => {
                 change.before.iter().for_each(|before| self.index.remove(&crowd(before), key));
                 change.after().iter().for_each(|after| self.index.insert(&crowd(after), key.clone()));
+                if both.is_none_or(|(old, new)| crowd(old) != crowd(new)) {
+                    self.censuses.remove(key);
+                }
                 wake.push(key.clone());
             }
             _ if state.count(Resource::PodDisruptionBudgets) == 0 => {}
@@ -38,7 +57,8 @@ impl Controller for Budgets {
                         == (&new.meta.labels, &new.meta.owners, is_healthy(new))
                 };
                 if !both.is_some_and(counts_alike) {
-                    wake.extend(change.sides().flat_map(|pod| self.index.candidates(pod)).cloned());
+                    change.before.iter().for_each(|pod| self.count(pod, -1, state, wake));
+                    change.after().iter().for_each(|pod| self.count(pod, 1, state, wake));
                 }
             }
             resource if is_built_in(resource) || matches!(resource, Resource::Other(_)) => {
@@ -56,15 +76,18 @@ impl Controller for Budgets {
         let mut plan = Plan::default();
         match world.state.get(key) {
             Some(pod) if key.resource == Resource::Pods => surge::review(pod, world, &mut plan),
-            Some(budget) => report(budget, world, &mut plan),
+            Some(budget) => {
+                let take = || (crowd(budget), Census::take(budget, world.state));
+                report(budget, &self.censuses.entry(key.clone()).or_insert_with(take).1, world, &mut plan);
+            }
             None => {}
         }
         plan
     }
 }
 
-fn report(budget: &Ref, world: &World, plan: &mut Plan) {
-    let (found, old) = (Assessment::of(budget, world), &Budget::of(budget).status);
+fn report(budget: &Ref, census: &Census, world: &World, plan: &mut Plan) {
+    let (found, old) = (Assessment::of(budget, census, world), &Budget::of(budget).status);
     let (reason, message) = match &found.failure {
         Some(why) => ("SyncFailed", why.as_str()),
         None if found.allowed() > 0 => ("SufficientPods", ""),
@@ -96,7 +119,7 @@ fn report(budget: &Ref, world: &World, plan: &mut Plan) {
         let message = "Some selected pods have no controller, so the expected count leaves them out. To cover them, \
                        set spec.minAvailable to a number.";
         plan.warning(budget, "UnmanagedPods", message);
-    } else if found.selected == 0 {
+    } else if census.selected == 0 {
         plan.normal(budget, "NoPods", "No matching pods found");
     }
 }

@@ -4,7 +4,8 @@
 use muster_model::pod::{Health, Phase, is_active};
 use muster_model::{ApiError, Cause, Ref, Time, World};
 
-use super::{Assessment, Budget, covering, surge};
+use super::assessment::{Assessment, Census};
+use super::{Budget, covering, surge};
 
 pub struct Denial {
     pub error: ApiError,
@@ -23,7 +24,7 @@ pub fn permit_eviction(pod: &Ref, world: &World) -> Result<(), Denial> {
             "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.";
         return Err(Denial { error: ApiError::new(500, "", message), surge: None });
     }
-    let found = Assessment::of(budget, world);
+    let found = Assessment::of(budget, &Census::take(budget, world.state), world);
     let spares_unready = Budget::of(budget).spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
         || (found.healthy >= found.desired && found.desired > 0);
     if found.allowed() > 0 || (!Health::of(pod).is_ready() && spares_unready) {

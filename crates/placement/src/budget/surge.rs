@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_model::pod::is_active;
-use muster_model::{Change, Key, Object, Plan, Ref, Resource, Text, Time, World};
+use muster_model::{Change, Key, Object, Plan, Ref, Resource, Time, World};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -15,7 +15,7 @@ use super::{Budget, covering, is_healthy};
 use crate::fit::NodeSpec;
 use crate::resources::Spec;
 use crate::volumes::{Claim, ClaimUse, local};
-use crate::workload::{controller_of, scale_of};
+use crate::workload::{Strategy, controller_of, scale_of};
 
 const MARK: &str = "muster.dev/surge-until";
 /// How long a surge outlasts the latest refused eviction.
@@ -59,13 +59,17 @@ fn surging_set<'a>(pod: &Object, world: &World<'a>) -> Option<&'a Ref> {
 
 fn is_wanted(pod: &Object, world: &World) -> bool {
     let node = world.state.find(Resource::Nodes, "", &pod.node);
+    node.is_some_and(|node| NodeSpec::of(node).unschedulable) && is_possible(pod, world)
+}
+
+/// Whether the pod would get a replacement first, if its budget held up a drain.
+pub fn is_possible(pod: &Object, world: &World) -> bool {
     // `maxUnavailable: 0` means that these pods are not to be evicted at all.
     let forbids_all = |budget: &Ref| {
         Budget::of(budget).spec.max_unavailable.as_ref().is_some_and(|unavailable| unavailable.of_rounded_up(100) == 0)
     };
     let budgets: Vec<_> = covering(pod, world.state).collect();
     world.behaviour.drain_surge
-        && node.is_some_and(|node| NodeSpec::of(node).unschedulable)
         && matches!(budgets[..], [budget] if !forbids_all(budget))
         && may_run_twice(pod, world)
         && !has_single_node_volume(pod, world)
@@ -77,11 +81,6 @@ fn may_run_twice(pod: &Object, world: &World) -> bool {
     struct Deployment {
         strategy: Strategy,
     }
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Strategy {
-        r#type: Text,
-    }
     let Some(set) = surging_set(pod, world) else { return false };
     let Some(deployment) = controller_of(set, world).filter(|above| above.key.resource == Resource::Deployments) else {
         return true;
@@ -89,7 +88,7 @@ fn may_run_twice(pod: &Object, world: &World) -> bool {
     // A rollout has a surge limit of its own, and moves the pods anyway.
     let sets = world.state.controlled_by(Resource::ReplicaSets, deployment);
     let in_use = sets.filter(|set| scale_of(set, world.state).is_some_and(|scale| scale.replicas > 0));
-    deployment.view::<Spec<Deployment>>().spec.strategy.r#type != "Recreate" && in_use.count() == 1
+    !deployment.view::<Spec<Deployment>>().spec.strategy.recreates() && in_use.count() == 1
 }
 
 fn has_single_node_volume(pod: &Object, world: &World) -> bool {

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{Object, Operator, Ref};
 
-use super::ZONE;
 use super::filter::Reason;
 use super::nodes::{Nodes, Slot};
-use crate::fit::{Effect, NodeRules, NodeSpec, NodeTerm, Taint};
+use crate::fit::{Effect, NodeRules, NodeSpec, NodeTerm, Taint, ZONE};
 use crate::lifecycle::UNSCHEDULABLE;
 
 #[derive(Clone, Copy)]

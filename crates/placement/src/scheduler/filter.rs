@@ -11,10 +11,10 @@ use super::nodes::{Room, Slot};
 use super::shape::{Pull, Spread, Tenant};
 use super::storage::Storage;
 use crate::crowd::Crowd;
+use crate::workload::HASH_LABEL;
 
 /// A search looks at this many nodes, and at more only until one fits.
 pub const WINDOW: usize = 100;
-const REVISION_LABEL: &str = "pod-template-hash";
 
 /// In the order of the checks. Those from [`Self::ClaimInUse`] on depend on more than the pod's shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,8 +119,8 @@ pub fn ensure(holds: bool, otherwise: Reason) -> Result<(), Reason> {
 
 /// The members of a spread's crowd that will be left when the pod's rollout ends; `None` if that is all of them.
 pub fn own_revision(spread: &Spread, tenant: &Tenant, world: &World) -> Option<Arc<Crowd>> {
-    let revision = tenant.pod.meta.labels.get(REVISION_LABEL).filter(|_| world.behaviour.keep_spread)?;
-    let selector: Selector = [Requirement::equals(REVISION_LABEL, revision)].into_iter().collect();
+    let revision = tenant.pod.meta.labels.get(HASH_LABEL).filter(|_| world.behaviour.keep_spread)?;
+    let selector: Selector = [Requirement::equals(HASH_LABEL, revision)].into_iter().collect();
     Some(Arc::new(Crowd::clone(&spread.crowd).and(Crowd::in_namespace(tenant.pod.namespace(), Some(&selector)))))
 }
 

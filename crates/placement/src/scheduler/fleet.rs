@@ -68,6 +68,7 @@ struct Derived {
 #[derive(Default)]
 pub struct Fleet {
     pub nodes: Nodes,
+    placed: usize,
     pub priorities: Counts<i64>,
     /// Where each claim's pods are.
     pub claim_users: BTreeMap<Key, Counts<Slot>>,
@@ -96,6 +97,11 @@ impl Fleet {
         redrawn || resized
     }
 
+    /// Nodes and placed pods together.
+    pub fn size(&self) -> usize {
+        self.nodes.slots.len() + self.placed
+    }
+
     pub fn forget_derived(&mut self) {
         self.derived = Derived::default();
     }
@@ -119,6 +125,7 @@ impl Fleet {
     }
 
     fn count(&mut self, slot: Slot, tenant: &Tenant, amount: i32, state: &State) {
+        self.placed = self.placed.saturating_add_signed(amount as isize);
         self.priorities.add(tenant.shape.priority, amount);
         for (id, question) in self.derived.questions.candidates(&tenant.pod) {
             if question.counts(&tenant.pod, state) {

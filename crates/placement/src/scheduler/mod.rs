@@ -29,11 +29,11 @@ use crate::status::{StatusEdit, disrupted};
 use crate::volumes::{Stock, Volume};
 
 const NAME: &str = "default-scheduler";
-pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
-const ZONE: &str = "topology.kubernetes.io/zone";
 /// A new wording of a refusal reaches all the pods that share it after this long, so that a thousand waiting pods are
 /// not rewritten for each node that joins.
 const REWORDING_DELAY: Duration = Duration::from_secs(2);
+/// Fewer pods than this leave too little behind to be worth a sweep.
+const FEWEST_DEPARTURES: usize = 64;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -46,6 +46,8 @@ pub struct Scheduler {
     reword_at: Option<Time>,
     /// The pod that the latest plan was for.
     planned: Option<Key>,
+    /// Pods deleted since the last sweep.
+    departures: usize,
 }
 
 impl Controller for Scheduler {
@@ -55,7 +57,11 @@ impl Controller for Scheduler {
 
     fn notice(&mut self, change: &Change, world: &World, wake: &mut Vec<Key>) {
         match change.resource() {
-            Resource::Pods => self.notice_pod(change, world.state),
+            Resource::Pods => {
+                self.notice_pod(change, world.state);
+                self.departures += usize::from(change.after().is_none());
+                self.sweep_if_due();
+            }
             Resource::Nodes if self.fleet.notice_node(change) => self.queue.retry_all(),
             Resource::Namespaces => {
                 let sides = change.before.as_ref().zip(change.after());
@@ -110,6 +116,17 @@ impl Controller for Scheduler {
 }
 
 impl Scheduler {
+    /// Lets go of what was worked out for pods that are gone. What is still needed costs a pass over the pods and nodes
+    /// to work out again, so as many pods must have left first.
+    fn sweep_if_due(&mut self) {
+        if self.departures >= FEWEST_DEPARTURES.max(self.fleet.size() + self.queue.len()) {
+            self.departures = 0;
+            self.fleet.forget_derived();
+            self.shapes.sweep();
+            self.queue.shrink();
+        }
+    }
+
     fn notice_pod(&mut self, change: &Change, state: &State) {
         let after = change.after().filter(|pod| !Health::of(pod).has_ended());
         let sides = change.before.as_ref().zip(after);
@@ -215,5 +232,31 @@ impl Scheduler {
         if self.queue.park(&pod.key, Class::of(&tenant, refusal.labels_matter, refusal.wants_company), reworded) {
             self.reword_at.get_or_insert(now + REWORDING_DELAY);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_model::Ledger;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_is_known_of_deleted_pods_is_let_go() {
+        let (mut scheduler, mut ledger) = (Scheduler::default(), Ledger::default());
+        let mut follow = |ledger: &mut Ledger| {
+            for change in ledger.take_changes() {
+                scheduler.notice(&change, &World::new(ledger.state(), Time::EPOCH), &mut Vec::new());
+            }
+            scheduler.shapes.len()
+        };
+        for number in 0..1000 {
+            let spec = json!({"priority": number, "nodeName": if number % 2 == 0 { "a" } else { "" }});
+            ledger.put(Resource::Pods, json!({"metadata": {"name": number.to_string()}, "spec": spec}));
+        }
+        assert_eq!(follow(&mut ledger), 1000);
+        ledger.state().clone().all(Resource::Pods).for_each(|pod| _ = ledger.remove(pod));
+        assert!(follow(&mut ledger) < FEWEST_DEPARTURES);
     }
 }

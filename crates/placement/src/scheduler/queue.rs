@@ -57,6 +57,14 @@ impl Queue {
         Some(&self.waiting.get(self.tickets.get(key)?)?.tenant)
     }
 
+    pub fn len(&self) -> usize {
+        self.tickets.len()
+    }
+
+    pub fn shrink(&mut self) {
+        self.tickets.shrink_to_fit();
+    }
+
     pub fn add(&mut self, tenant: Tenant) {
         self.remove(&tenant.pod.key);
         self.issued += 1;

@@ -10,8 +10,8 @@ use super::filter::{affinity_tally, own_revision, spread_tally};
 use super::fleet::{Fleet, Question, TallyId};
 use super::nodes::{Node, Slot, load_of};
 use super::shape::{Pull, Shape, Tenant};
-use super::{HOSTNAME, ZONE};
 use crate::crowd::Crowd;
+use crate::fit::{HOSTNAME, ZONE};
 use crate::resources::Spec;
 use crate::workload::selector_of;
 
@@ -112,7 +112,7 @@ fn siblings(pod: &Object, state: &State) -> Option<Arc<Crowd>> {
             "ReplicationController" => Resource::ReplicationControllers,
             _ => return None,
         };
-        selector_of(state.find(resource, pod.namespace(), &owner.name)?)
+        Some(selector_of(state.find(resource, pod.namespace(), &owner.name)?).clone())
     });
     let selector = workload.unwrap_or_else(|| {
         let services = state.in_namespace(Resource::Services, pod.namespace());

@@ -201,10 +201,21 @@ pub struct Shapes {
 }
 
 impl Shapes {
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.known.len()
+    }
+
+    /// Drops those that no pod has.
+    pub fn sweep(&mut self) {
+        self.known.retain(|_, shape| Arc::strong_count(shape) > 1);
+        self.known.shrink_to_fit();
+        self.sweep_at = 2 * self.known.len() + 64;
+    }
+
     pub fn tenant(&mut self, pod: &Ref) -> Tenant {
         if self.known.len() > self.sweep_at {
-            self.known.retain(|_, shape| Arc::strong_count(shape) > 1);
-            self.sweep_at = 2 * self.known.len() + 64;
+            self.sweep();
         }
         let spec: SpecOutline = serde_json::from_slice(pod.spec_json()).unwrap_or_default();
         let status = pod.parse::<crate::status::Status<Nomination>>().status;

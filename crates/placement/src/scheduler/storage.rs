@@ -3,11 +3,11 @@
 use muster_model::{Key, Object, Plan, Ref, Resource, State};
 use serde_json::json;
 
-use super::ZONE;
 use super::filter::{Reason, ensure};
 use super::fleet::Fleet;
 use super::nodes::Slot;
 use super::shape::Tenant;
+use crate::fit::ZONE;
 use crate::volumes::{Claim, Class, SELECTED_NODE, Stock, Volume, reservation};
 
 #[derive(Default)]

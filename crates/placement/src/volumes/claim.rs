@@ -11,7 +11,8 @@ use super::{
 use crate::status::StatusEdit;
 
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
-const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+/// On a claim: the provisioner that it waits for.
+pub const AWAITED_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 const LEGACY_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
 
 /// `users` are the pods that name the claim.
@@ -84,9 +85,9 @@ fn provision(claim: &Ref, class: &Ref, users: &[&Ref], state: &State, plan: &mut
         plan.warning(claim, "ProvisioningFailed", "no node that the class allows keeps local volumes");
     } else if !settings.provisions() {
         plan.warning(claim, "ProvisioningFailed", "no volume plugin matched name: kubernetes.io/no-provisioner");
-    } else if claim.meta.annotations.get(PROVISIONER) != Some(&settings.provisioner) {
+    } else if claim.meta.annotations.get(AWAITED_PROVISIONER) != Some(&settings.provisioner) {
         let name = &settings.provisioner;
-        plan.patch(claim, json!({"metadata": {"annotations": {PROVISIONER: name, LEGACY_PROVISIONER: name}}}));
+        plan.patch(claim, json!({"metadata": {"annotations": {AWAITED_PROVISIONER: name, LEGACY_PROVISIONER: name}}}));
         let message = format!(
             "Waiting for a volume to be created either by the external provisioner '{name}' or manually by the system \
              administrator."

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::objects::DEFAULT_CLASS;
 use super::{BOUND_BY_CONTROLLER, Claim, Class, PROVISIONED_BY, VOLUME_PROTECTION, claim_reference};
-use crate::scheduler::HOSTNAME;
+use crate::fit::HOSTNAME;
 
 pub const CLASS: &str = "local";
 pub const PROVISIONER: &str = "muster.dev/local";

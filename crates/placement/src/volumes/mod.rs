@@ -15,6 +15,8 @@ use muster_model::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::claim::AWAITED_PROVISIONER;
+pub use self::objects::DEFAULT_CLASS;
 pub(crate) use self::objects::{Claim, ClaimUse, Class, PodVolume, Volume};
 pub(crate) use self::stock::Stock;
 use self::stock::second_halves;

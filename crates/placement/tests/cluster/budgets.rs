@@ -1,4 +1,4 @@
-use muster_model::Resource::{Deployments, PodDisruptionBudgets};
+use muster_model::Resource::{Deployments, PodDisruptionBudgets, Pods};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -70,5 +70,33 @@ fn there_is_no_surge_where_two_pods_or_any_eviction_are_unwanted() {
         [("Recreate", json!({"minAvailable": 1})), ("RollingUpdate", json!({"maxUnavailable": 0}))]
     {
         assert_eq!(blocked_drain(strategy, budget).0.nodes_of("web"), "a");
+    }
+}
+
+#[test]
+fn a_status_that_follows_the_changes_is_the_one_that_a_fresh_count_gives() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut cluster = Cluster::with_nodes("a");
+    for step in 0..120 {
+        let app = rng.choice(["web", "api"]).unwrap();
+        match (rng.u8(..5), rng.choice(cluster.pods(app))) {
+            (0, _) => {
+                let bound = rng.choice(["minAvailable", "maxUnavailable"]).unwrap();
+                let spec = json!({"selector": selector(app), bound: 1});
+                cluster.apply(object("policy/v1", "PodDisruptionBudget", &bound.to_lowercase(), spec));
+            }
+            (1, Some(pod)) => cluster.delete(Pods, pod.name()),
+            (2, Some(pod)) => cluster.patch(Pods, pod.name(), json!({"metadata": {"labels": {"app": "web"}}})),
+            (3, _) => cluster.apply(pod(&format!("{app}-{step}"), rng.choice(["0", "9"]).unwrap(), json!({}))),
+            _ => cluster.apply(deployment(app, rng.i64(0..4), "0", json!({}))),
+        }
+        if step % 6 == 5 {
+            let budgets = |cluster: &Cluster| {
+                ["minavailable", "maxunavailable"].map(|name| cluster.get(PodDisruptionBudgets, name))
+            };
+            let followed = budgets(&cluster);
+            cluster.restart();
+            assert_eq!(followed, budgets(&cluster), "step {step}");
+        }
     }
 }

@@ -38,7 +38,7 @@ impl Examiner<'_> {
                 )
             } else if replicas == 1
                 && subject.workload.is(Resource::Deployments)
-                && subject.workload.spec.strategy.kind != "Recreate"
+                && !subject.workload.spec.strategy.recreates()
             {
                 let cause = format!(
                     "In a rollout, the old pod and the new write to claim {claim} at once, or the new waits for a disk that the old holds."
@@ -76,7 +76,7 @@ impl Examiner<'_> {
                 let cause =
                     format!("It changes in place, so an undo of {name} brings the old pods back with the new content.");
                 self.warn("config-not-restored", (&source, "data"), cause, fix);
-            } else if !has_reloader {
+            } else if !has_reloader && !subject.pods.is_empty() {
                 let cause = format!(
                     "It changes, but no pod of {name} restarts. Variables and subPath files stay as they are until one does, and other files help only if the app rereads them."
                 );

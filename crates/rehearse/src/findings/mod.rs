@@ -6,8 +6,12 @@ mod pods;
 mod rollout;
 mod traffic;
 
+use std::collections::BTreeSet;
+
+use muster_model::pod::is_active;
 use muster_model::{Key, Labels, Ref, Resource, State};
 use muster_node::spec::{Container, Role, Spec};
+use muster_placement::autoscaler;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -19,7 +23,7 @@ use crate::options::{Options, Platform};
 use crate::render::words::shortened;
 use crate::report::{Finding, Recovery, Rollout, Severity, title};
 use crate::stage::Stage;
-use crate::workload::Workload;
+use crate::workload::{self, Workload};
 
 pub struct Evidence<'a> {
     pub platform: Platform,
@@ -42,6 +46,8 @@ struct Subject<'a> {
     template: Value,
     labels: Labels,
     pod: Spec,
+    /// Its active pods when the rollout has ended.
+    pods: Vec<&'a Ref>,
     timing: Timing,
     /// Its template is not what it was.
     is_revised: bool,
@@ -53,10 +59,12 @@ struct Subject<'a> {
 struct Examiner<'a> {
     evidence: &'a Evidence<'a>,
     findings: Vec<Finding>,
+    /// Two workloads behind one Service find the same fault in it.
+    told: BTreeSet<(Key, String, String)>,
 }
 
 pub fn all(evidence: &Evidence) -> Vec<Finding> {
-    let mut examiner = Examiner { evidence, findings: Vec::new() };
+    let mut examiner = Examiner { evidence, findings: Vec::new(), told: BTreeSet::new() };
     for (key, error) in &evidence.new.refused {
         let fix = match error.message.contains("immutable") || error.message.contains("Forbidden: updates") {
             true => "Keep the field as it is, or create the object under a new name and delete the old one.",
@@ -108,6 +116,7 @@ impl<'a> Subject<'a> {
             rollout,
             workload,
             pod: workload.pod_spec(),
+            pods: workload::pods(workload.object, evidence.after).filter(|pod| is_active(pod)).collect(),
             timing: evidence.stage.app.0.lock().timing(Some(key)),
             is_revised: evidence.before.get(key).is_some_and(|old| Workload::of(old).template() != template),
             services: services.filter(|service| traffic::Service::of(service).balances_over(&labels)).collect(),
@@ -118,6 +127,11 @@ impl<'a> Subject<'a> {
 
     fn at<'f>(&self, field: &'f str) -> (&'a Key, &'f str) {
         (self.key, field)
+    }
+
+    fn autoscaler(&self, state: &'a State) -> Option<&'a Ref> {
+        let object = self.workload.object;
+        autoscaler::scaling(self.key, &object.api_version, &object.kind, state).next()
     }
 
     /// The app's containers, each with its path in the manifest.
@@ -137,6 +151,9 @@ impl Examiner<'_> {
     }
 
     fn add(&mut self, severity: Severity, code: &'static str, (key, field): (&Key, &str), cause: String, fix: String) {
+        if !self.told.insert((key.clone(), field.into(), cause.clone())) {
+            return;
+        }
         let Evidence { new, old, after, .. } = self.evidence;
         let manifest = new.manifests.get(key).or(old.manifests.get(key));
         let kind = manifest.map(|own| text(&own.value()["kind"])).or(after.get(key).map(|own| own.kind.as_str()));

@@ -1,8 +1,7 @@
 //! Why a rollout does not end, and settings that defeat one.
 
-use muster_model::pod::{Health, is_active};
+use muster_model::pod::Health;
 use muster_model::{Ref, Resource};
-use muster_placement::autoscaler;
 
 use super::{Examiner, Severity, Subject};
 use crate::json::{items, text};
@@ -14,16 +13,43 @@ use crate::workload;
 
 const NO_SURGE: &str = "Set maxSurge: 0 and maxUnavailable: 1, so that an old pod makes room first";
 
-fn why_unschedulable(pod: &Ref) -> Option<String> {
+/// What the scheduler says of a pod, and whether the pod would fit once others have gone.
+fn why_unschedulable(pod: &Ref) -> (String, bool) {
     let value = pod.to_value();
-    let condition = items(&value["status"]["conditions"]).iter().find(|own| own["type"] == "PodScheduled")?;
-    Some(text(&condition["message"]).split(" preemption:").next()?.trim_end_matches('.').into())
+    let condition = items(&value["status"]["conditions"]).iter().find(|own| own["type"] == "PodScheduled");
+    let message = condition.map_or("it has a scheduling gate", |own| text(&own["message"]));
+    let (why, preemption) = message.split_once(" no new claims to deallocate, preemption: ").unwrap_or((message, ""));
+    let lacks_room = preemption.split(", ").any(|reason| !reason.is_empty() && !reason.contains("is not helpful"));
+    (why.trim_end_matches('.').into(), lacks_room)
 }
 
 impl Subject<'_> {
+    /// How many pods it may start before it stops one.
+    fn surge(&self) -> i64 {
+        if self.is_revised { self.workload.budget().surge } else { 0 }
+    }
+
     /// Whether it starts a pod before it stops one, and may stop none first.
     fn depends_on_surge(&self) -> bool {
-        self.is_revised && self.workload.max_surge() > 0 && self.workload.max_unavailable() == 0
+        self.surge() > 0 && self.workload.budget().unavailable == 0
+    }
+
+    /// What would get a broken version out again.
+    fn way_back(&self, platform: Platform) -> &'static str {
+        match (&self.key.resource, platform) {
+            (Resource::Deployments | Resource::StatefulSets, Platform::Muster) => {
+                "Add the annotation muster.dev/rollback: auto, and it returns to the last good version by itself."
+            }
+            (Resource::Deployments, _) => {
+                "Nothing rolls it back by itself: have the pipeline run `kubectl rollout undo` when `rollout status` fails."
+            }
+            (Resource::StatefulSets, _) => {
+                "Nothing rolls it back by itself: give `rollout status` a --timeout, and when that fails, run `kubectl rollout undo` and delete the broken pod."
+            }
+            _ => {
+                "Nothing rolls it back by itself: give `rollout status` a --timeout, and when that fails, run `kubectl rollout undo`."
+            }
+        }
     }
 }
 
@@ -40,12 +66,15 @@ impl Examiner<'_> {
         }
         let count = self.findings.len();
         if let Some(message) = refusal {
-            self.examine_refusal(subject, &message, is_stuck);
+            // With all its replicas there and some of them unready, it waits for those and not for more.
+            let lacks_pods = (subject.pods.len() as i64) < subject.rollout.replicas
+                || (!subject.workload.spec.paused && subject.pods.iter().all(|pod| Health::of(pod).is_ready()));
+            self.examine_refusal(subject, &message, is_stuck && lacks_pods);
         }
         if is_stuck {
             self.examine_waiting_pods(subject);
         }
-        if is_stuck && self.findings.len() == count {
+        if is_stuck && self.findings[count..].iter().all(|finding| finding.severity != Severity::Error) {
             self.explain_standstill(subject);
         }
         if self.evidence.recovery.is_some_and(|own| own.after == "undo" && own.seconds.is_none()) {
@@ -55,8 +84,8 @@ impl Examiner<'_> {
 
     fn examine_refusal(&mut self, subject: &Subject, message: &str, is_stuck: bool) {
         let why = message.split_once("is forbidden: ").map_or(message, |(_, why)| why);
-        let surges = subject.is_revised && subject.workload.max_surge() > 0;
-        let is_cut_short = subject.rollout.max_pods < subject.rollout.replicas + subject.workload.max_surge();
+        let surges = subject.surge() > 0;
+        let is_cut_short = subject.rollout.max_pods < subject.rollout.replicas + subject.surge();
         if !why.contains("exceeded quota") {
             if is_stuck {
                 let fix = "Change the template so that the cluster admits its pods, or create what they name.";
@@ -73,7 +102,7 @@ impl Examiner<'_> {
             } else {
                 (Severity::Warning, "which slows the rollout")
             };
-            let fix = format!("{NO_SURGE}; or raise the quota by {}.", counted(subject.workload.max_surge(), "pod"));
+            let fix = format!("{NO_SURGE}; or raise the quota by {}.", counted(subject.surge(), "pod"));
             let cause = format!("A quota has no room for the surge, {effect}: {why}.");
             self.add(severity, "quota-exceeded", subject.at(subject.workload.strategy_field()), cause, fix);
         } else if is_stuck {
@@ -88,15 +117,13 @@ impl Examiner<'_> {
     }
 
     fn examine_waiting_pods(&mut self, subject: &Subject) {
-        let pods = workload::pods(subject.workload.object, self.evidence.after).filter(|pod| is_active(pod));
-        let (unbound, bound): (Vec<_>, Vec<_>) = pods.partition(|pod| pod.node.is_empty());
+        let (unbound, bound): (Vec<&Ref>, Vec<&Ref>) = subject.pods.iter().partition(|pod| pod.node.is_empty());
         if let Some(pod) = unbound.first() {
-            let why = why_unschedulable(pod).unwrap_or_else(|| "it has a scheduling gate".into());
+            let (why, lacks_room) = why_unschedulable(pod);
             let cause = format!("No node can take {}: {why}.", counted(unbound.len(), "waiting pod"));
-            let last = subject.rollout.timeline.last().map(|sample| sample.pods.old);
-            if subject.is_revised && subject.workload.max_surge() > 0 && (last > Some(0) || subject.depends_on_surge())
-            {
-                let fix = match subject.depends_on_surge() {
+            let has_old_pods = bound.iter().any(|pod| !self.evidence.stage.app.0.lock().is_new(pod, subject.key));
+            if subject.surge() > 0 && has_old_pods {
+                let fix = match subject.depends_on_surge() && lacks_room {
                     true => format!("{NO_SURGE}; or add a node that suits the pod."),
                     false => {
                         "Add a node that suits the pod, lower its requests, or make its placement rules preferences."
@@ -125,20 +152,15 @@ impl Examiner<'_> {
             _ if subject.rollout.seconds.is_some() => return,
             _ => "not ready",
         };
-        let serving = subject.rollout.min_serving;
-        let cause = format!(
-            "It stops with {} {cause}; at least {serving} of {} keep serving.",
-            counted(unready, "pod"),
-            subject.rollout.replicas
-        );
-        let fix = match (subject.is_revised, self.evidence.platform) {
-            (false, _) => "Mend the app or its probes.",
-            (true, Platform::Kubernetes) => {
-                "Nothing rolls it back by itself: have the pipeline run `kubectl rollout undo` when `rollout status` fails."
-            }
-            (true, Platform::Muster) => {
-                "Add the annotation muster.dev/rollback: auto, and it returns to the last good version by itself."
-            }
+        let meanwhile = match subject.rollout.min_serving {
+            0 => String::new(),
+            serving => format!("; at its lowest it has {serving} of {} serving", subject.rollout.replicas),
+        };
+        let cause = format!("It stops with {} {cause}{meanwhile}.", counted(unready, "pod"));
+        let fix = match self.evidence.options.fault.is_some_and(Fault::breaks_the_app) {
+            true if subject.is_revised => subject.way_back(self.evidence.platform),
+            true => "Mend the app; there is no earlier version to go back to.",
+            false => "Mend the app, or give its probes the time that it needs to start.",
         };
         self.error("pods-not-ready", subject.at("spec.template.spec.containers[0]"), cause, fix);
     }
@@ -181,6 +203,11 @@ impl Examiner<'_> {
     }
 
     fn examine_undo(&mut self, subject: &Subject) {
+        if self.evidence.before.get(subject.key).is_none() {
+            let cause = "It is new, so `rollout undo` has nothing to return to.";
+            let fix = "Give the version before with --from or --live. To take back a first install, delete it.";
+            return self.error("no-history", subject.at("metadata.name"), cause, fix);
+        }
         if self.evidence.stage.is_whole(subject.key) {
             return;
         }
@@ -198,7 +225,7 @@ impl Examiner<'_> {
     }
 
     pub(super) fn examine_settings(&mut self, subject: &Subject) {
-        let (workload, object) = (subject.workload, subject.workload.object);
+        let workload = subject.workload;
         if workload.spec.revision_history_limit == Some(0) {
             let cause = "revisionHistoryLimit is 0, so once a rollout ends, `rollout undo` has nothing to return to.";
             self.warn(
@@ -218,8 +245,7 @@ impl Examiner<'_> {
             self.warn("not-rolled-out", subject.at(workload.strategy_field()), cause, fix);
         }
         let written = &self.evidence.new.manifests[subject.key].value()["spec"]["replicas"];
-        let mut autoscalers = autoscaler::scaling(subject.key, &object.api_version, &object.kind, self.evidence.after);
-        if let Some((replicas, autoscaler)) = written.as_i64().zip(autoscalers.next()) {
+        if let Some((replicas, autoscaler)) = written.as_i64().zip(subject.autoscaler(self.evidence.after)) {
             let cause = format!(
                 "Autoscaler {} sets the replicas, and each apply puts them back to {replicas}, whatever the load.",
                 autoscaler.name()

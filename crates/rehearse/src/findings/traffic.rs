@@ -4,7 +4,7 @@ use muster_model::{IntOrString, Labels, Object, Resource, Selector, Text};
 use muster_placement::resources::Spec;
 use serde::Deserialize;
 
-use super::{Examiner, Subject, labels};
+use super::{Evidence, Examiner, Subject, labels};
 use crate::json::pod_of;
 use crate::options::{Fault, Platform};
 use crate::render::words::{counted, number, outage};
@@ -57,33 +57,41 @@ impl Subject<'_> {
             })
         });
         let is_named = port.name == "http" || port.name.starts_with("http-");
-        port.protocol == "TCP"
-            && (is_probed || is_named || (matches!(port.port, 80 | 8080) && !port.name.contains("grpc")))
+        let is_named_otherwise = ["grpc", "https", "tls", "tcp"].iter().any(|protocol| port.name.contains(protocol));
+        port.protocol == "TCP" && !is_named_otherwise && (is_probed || is_named || matches!(port.port, 80 | 8080))
     }
 
     /// What to change so that `needed` pods keep serving.
-    fn way_to_keep(&self, needed: i64, fault: Option<Fault>) -> String {
-        let (workload, replicas) = (self.workload, self.rollout.replicas);
+    fn way_to_keep(&self, needed: i64, evidence: &Evidence) -> String {
+        let (workload, replicas, fault) = (self.workload, self.rollout.replicas, evidence.options.fault);
+        let is_daemon = workload.is(Resource::DaemonSets);
+        let run_at_least = |count: i64| match self.autoscaler(evidence.after) {
+            Some(autoscaler) => format!("Have autoscaler {} keep at least {count} replicas", autoscaler.name()),
+            None if is_daemon => format!("Run it on at least {count} nodes"),
+            None => format!("Run at least {count} replicas"),
+        };
         match fault {
             _ if needed > replicas => {
-                format!("Run at least {needed} replicas; `muster size` works out a count with room to spare.")
+                format!("{}; `muster size` works out a count with room to spare.", run_at_least(needed))
             }
             _ if self.serves_late(fault) => {
                 "Add a readinessProbe, so that an old pod stops only once a new one answers.".into()
             }
-            Some(Fault::Drain) if replicas > needed => {
+            Some(Fault::Drain) if replicas > needed && !is_daemon => {
                 format!("Add a PodDisruptionBudget with minAvailable: {needed}.")
             }
-            Some(fault) if !fault.breaks_the_app() => {
+            Some(fault) if fault.kills_nodes() && is_daemon => "Run it on more nodes, in more zones.".into(),
+            Some(fault) if !fault.breaks_the_app() && !is_daemon => {
                 "Run more replicas, and spread them over nodes and zones with topologySpreadConstraints.".into()
             }
-            _ if workload.spec.strategy.kind == "Recreate" => {
+            _ if workload.spec.strategy.recreates() => {
                 "Use the RollingUpdate strategy, unless two versions must never run together.".into()
             }
             _ if workload.is(Resource::StatefulSets) => {
-                format!("Run at least {} replicas: a StatefulSet stops a pod before it starts the next.", needed + 1)
+                format!("{}: a StatefulSet stops a pod before it starts the next.", run_at_least(needed + 1))
             }
-            _ if replicas == needed => "Set maxUnavailable: 0, with a maxSurge of 1 or more.".into(),
+            // A DaemonSet may not have both.
+            _ if replicas == needed || is_daemon => "Set maxUnavailable: 0, with a maxSurge of 1 or more.".into(),
             _ => format!("Set maxUnavailable to {} or less, with a maxSurge of 1 or more.", replicas - needed),
         }
     }
@@ -109,8 +117,8 @@ impl Examiner<'_> {
         };
         let dip = self.evidence.stage.watch.workloads[subject.key].tally.lowest_dip;
         if dip == Some(0) {
-            let cause = format!("No pod serves {}.", outage(rollout));
-            self.error("outage", subject.at(field), cause, subject.way_to_keep(1, options.fault));
+            let cause = format!("No pod serves {}.", outage(rollout.outage().unwrap_or(rollout.outage_seconds)));
+            self.error("outage", subject.at(field), cause, subject.way_to_keep(1, self.evidence));
         }
         let Some((qps, pod_qps)) = options.qps.zip(options.pod_qps) else { return };
         let last = rollout.timeline.last().map_or(0, |sample| sample.pods.serving());
@@ -123,7 +131,7 @@ impl Examiner<'_> {
                 number(qps),
             );
             let field = if needed > rollout.replicas { "spec.replicas" } else { field };
-            self.error("overload", subject.at(field), cause, subject.way_to_keep(needed, options.fault));
+            self.error("overload", subject.at(field), cause, subject.way_to_keep(needed, self.evidence));
         }
     }
 
@@ -161,12 +169,12 @@ impl Examiner<'_> {
             let stored = crate::workload::all(state).filter(|own| own.namespace() == namespace);
             let mut templates: Vec<Labels> =
                 stored.map(|own| labels(&own.to_value()["spec"]["template"]["metadata"]["labels"])).collect();
-            templates.extend(
-                new.manifests
-                    .values()
-                    .filter_map(|own| pod_of(own.value()))
-                    .map(|pod| labels(&pod["metadata"]["labels"])),
-            );
+            let written = new
+                .manifests
+                .iter()
+                .chain(self.evidence.old.manifests.iter().filter(|(key, _)| !new.manifests.contains_key(key)));
+            let pods = written.filter(|(key, _)| key.namespace == namespace).filter_map(|(_, own)| pod_of(own.value()));
+            templates.extend(pods.map(|pod| labels(&pod["metadata"]["labels"])));
             if templates.is_empty() || templates.iter().any(|own| selector.matches(own)) {
                 continue;
             }
@@ -175,7 +183,8 @@ impl Examiner<'_> {
             };
             let nearest = templates.iter().rev().max_by_key(shared).map(Selector::from).unwrap_or_default();
             let cause = format!("Its selector {selector} matches no pod, so it has nowhere to send requests.");
-            let fix = format!("Make it match the pods' labels, such as {nearest}.");
+            let fix =
+                format!("Make it match the pods' labels, such as {nearest}; or include the manifests of its pods.");
             self.warn("service-matches-nothing", (&service.key, "spec.selector"), cause, fix);
         }
     }

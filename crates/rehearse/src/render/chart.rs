@@ -85,7 +85,7 @@ impl Chart {
             spans: spans.collect(),
             ticks: times.map(|own| (place(own / length.max(f64::MIN_POSITIVE)), time(own))).collect(),
             peak: samples.iter().map(|sample| Layer::Terminating.top(&sample.pods)).max().unwrap_or(0).max(1),
-            caption: (length == 0.0).then_some("pods start at once, so this goes step by step"),
+            caption: (length == 0.0).then_some("no time passes between these steps"),
         }
     }
 

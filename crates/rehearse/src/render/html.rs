@@ -19,6 +19,19 @@ fn escaped(text: &str) -> String {
     entities.into_iter().fold(printable(text), |text, (own, entity)| text.replace(own, entity))
 }
 
+/// As [`escaped`], with what stands in backquotes as code.
+fn sentence(text: &str) -> String {
+    let (text, mut is_code) = (escaped(text), true);
+    if text.matches('`').count() % 2 == 1 {
+        return text;
+    }
+    let part = |part: &str| {
+        is_code = !is_code;
+        if is_code { format!("<code>{part}</code>") } else { part.into() }
+    };
+    text.split('`').map(part).collect()
+}
+
 fn class(tone: Tone) -> &'static str {
     match tone {
         Tone::Good => "good",
@@ -74,7 +87,7 @@ pub fn html(report: &Report) -> String {
 }
 
 fn finding((finding, places): (&Finding, Vec<String>)) -> String {
-    let [place, cause, fix] = [&places.join(", "), &finding.cause, &finding.fix].map(|text| escaped(text));
+    let (place, cause, fix) = (escaped(&places.join(", ")), sentence(&finding.cause), sentence(&finding.fix));
     format!(
         r#"<article class="finding {}"><h3><code>{}</code> <small>{place}</small></h3><p>{cause}</p><p><b>Fix:</b> {fix}</p></article>"#,
         class(finding.tone()),

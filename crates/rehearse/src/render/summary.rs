@@ -45,6 +45,7 @@ impl Report {
             () if has("outage") => ", with an outage",
             () if has("overload") => ", but overloaded",
             () if self.requirements.iter().any(|check| !check.met) => ", but misses a requirement",
+            () if self.recovery.as_ref().is_some_and(|own| own.seconds.is_none()) => ", but cannot be undone",
             () => "",
         };
         let is_idle = self.workloads.iter().all(Rollout::is_idle);
@@ -57,7 +58,7 @@ impl Report {
                 format!("Stuck: rollout status fails after {}", time(seconds))
             }
             (Outcome::Stuck, _) => "Stuck: it does not finish by itself".into(),
-            (Outcome::Complete, _) if is_idle => format!("Complete: no pod changes{flaw}"),
+            (Outcome::Complete, _) if is_idle => format!("Complete: no rollout to rehearse{flaw}"),
             (Outcome::Complete, seconds) => format!("Complete in {}{flaw}", time(seconds.unwrap_or(0.0))),
         };
         let counts = [(errors, "error"), (self.findings.len() - errors, "warning")];
@@ -69,6 +70,8 @@ impl Report {
             None => format!("does not recover after the {}", recovery.after),
         }));
         detail.push(if counts.is_empty() { "no findings".into() } else { counts.join(" and ") });
+        detail
+            .extend((!self.passed_over.is_empty()).then(|| counted(self.passed_over.len(), "object") + " passed over"));
         let tone = match () {
             () if !self.passes() || errors > 0 => Tone::Bad,
             () if self.findings.is_empty() => Tone::Good,
@@ -127,15 +130,10 @@ impl Rollout {
     pub(super) fn figures(&self) -> [Figure; 6] {
         let figure = |label, value: String, note: String| Figure { label, value, note, is_bad: false };
         let only_if = |holds: bool, note: String| if holds { note } else { String::new() };
-        let is_down = self.min_serving == 0
-            && self.replicas > 0
-            && self.timeline.first().is_some_and(|first| first.pods.serving() > 0);
-        let (downtime, how_long) = match is_down {
-            true if self.outage_seconds > 0.0 && self.timeline.last().is_some_and(|last| last.pods.serving() > 0) => {
-                (time(self.outage_seconds), String::new())
-            }
-            true => ("yes".into(), outage(self)),
-            false => ("none".into(), String::new()),
+        let (downtime, how_long) = match self.outage() {
+            Some(seconds) if seconds.is_normal() => (time(seconds), String::new()),
+            Some(seconds) => ("yes".into(), outage(seconds)),
+            None => ("none".into(), String::new()),
         };
         let (cpu, memory) = (number(self.peak_cpu_millis as f64 / 1000.0), bytes(self.peak_memory_bytes));
         let has_requests = self.peak_cpu_millis > 0 || self.peak_memory_bytes > 0;
@@ -154,7 +152,7 @@ impl Rollout {
                     format!("{} with terminating", self.max_pods_with_terminating),
                 ),
             ),
-            Figure { is_bad: is_down, ..figure("Outage", downtime, how_long) },
+            Figure { is_bad: self.outage().is_some(), ..figure("Outage", downtime, how_long) },
             figure(
                 "Versions overlap",
                 if self.overlap_seconds > 0.0 { time(self.overlap_seconds) } else { "0s".into() },

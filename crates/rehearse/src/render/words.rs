@@ -2,8 +2,6 @@
 
 use std::fmt::Display;
 
-use crate::report::Rollout;
-
 const MOST_LISTED: usize = 8;
 const KEPT_BYTES: usize = 150;
 
@@ -67,12 +65,12 @@ pub fn bytes(count: i64) -> String {
     format!("{}{unit}", number(count as f64 / (1_i64 << shift) as f64))
 }
 
-/// How long nothing serves, for a workload that has an outage.
-pub fn outage(rollout: &Rollout) -> String {
-    match rollout.timeline.last() {
-        Some(last) if last.pods.serving() == 0 => "until someone steps in".into(),
-        _ if rollout.outage_seconds == 0.0 => "for as long as a pod takes to start".into(),
-        _ => format!("for {}", time(rollout.outage_seconds)),
+/// How long an outage of so many seconds lasts.
+pub fn outage(seconds: f64) -> String {
+    match seconds {
+        f64::INFINITY => "until someone steps in".into(),
+        0.0 => "for as long as a pod takes to start".into(),
+        _ => format!("for {}", time(seconds)),
     }
 }
 

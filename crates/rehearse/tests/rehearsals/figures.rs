@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::fixture::{change, codes, deployment, object};
+use crate::fixture::{Change, change, codes, deployment, object};
 
 fn pick(report: &Value, fields: &str) -> Value {
     fields.split(' ').map(|field| report["workloads"][0][field].clone()).collect()
@@ -126,4 +126,17 @@ fn a_canary_release_is_played_through_its_pauses() {
         "{report}"
     );
     assert_eq!(web.report("")["passedOver"], json!(["rolloutpolicy/web"]));
+}
+
+#[test]
+fn an_outage_misses_its_bound_when_it_takes_no_time_and_when_it_never_ends() {
+    let failure = |web: Change, flags| web.attempt("{}", flags).unwrap().requirements.remove(0).failure.unwrap();
+    assert_eq!(
+        failure(deployment(2).spec("strategy: {type: Recreate}"), "--require=outage=0"),
+        "deployment/web has one for as long as a pod takes to start"
+    );
+    assert_eq!(
+        failure(deployment(2).container("readinessProbe: null"), "--fault=never-ready --require=outage<24h"),
+        "deployment/web has one until someone steps in"
+    );
 }

@@ -1,4 +1,4 @@
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::fixture::{Change, change, codes, deployment, object};
 
@@ -71,6 +71,7 @@ fn what_loses_requests_is_named() {
             "--startup=40s",
             "pods-not-ready liveness-before-startup",
         ),
+        (deployment(2).beside(service("web", "name: https")), "--as=muster", ""),
         (stray, "", "service-matches-nothing"),
     ]);
 }
@@ -85,6 +86,7 @@ fn risks_of_placement_are_named() {
         (deployment(2).pod(&rule("podAffinity", "kubernetes.io/hostname")), "", "single-node"),
         (deployment(2).pod("nodeSelector: {topology.kubernetes.io/zone: east}"), "--nodes=6", "single-zone"),
         (deployment(3).pod(spread), "", "spread-matches-nothing"),
+        (deployment(3).pod(&spread.replace("matchLabels: {app: wbe}", "")), "", "spread-matches-nothing"),
     ]);
 }
 
@@ -116,4 +118,63 @@ fn risks_to_data_and_history_are_named() {
             "replicas-with-autoscaler",
         ),
     ]);
+}
+
+#[test]
+fn a_stuck_rollout_is_blamed_on_its_cause_alone() {
+    let quota = object("v1", "ResourceQuota", "spec: {hard: {pods: 4}}");
+    let report = deployment(4).beside(quota).attempt("{}", "--fault=never-ready").unwrap();
+    let errors =
+        Vec::from_iter(report.findings.iter().filter(|own| json!(own.severity) == "error").map(|own| own.code));
+    assert_eq!(errors, ["pods-not-ready"], "the quota only holds back the surge");
+    let liveness = "livenessProbe: {tcpSocket: {port: 80}}";
+    let lonely = deployment(1).container(liveness).pod(&rule("podAffinity", "kubernetes.io/hostname"));
+    check([
+        (lonely, "--startup=40s", "pods-not-ready liveness-before-startup"),
+        (deployment(2).beside(budget("minAvailable: 2")), "--fault=bad-image", "pods-not-ready drain-blocked"),
+    ]);
+}
+
+#[test]
+fn a_budget_is_judged_as_a_drain_would_meet_it() {
+    let second =
+        object("policy/v1", "PodDisruptionBudget", "{metadata: {name: all}, spec: {selector: {}, maxUnavailable: 1}}");
+    let claim = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
+    let tied = deployment(1).pod("volumes: [{name: data, persistentVolumeClaim: {claimName: web}}]").beside(object(
+        "v1",
+        "PersistentVolumeClaim",
+        claim,
+    ));
+    check([
+        (change("DaemonSet").beside(budget("minAvailable: 3")), "", ""),
+        (change("ReplicaSet").beside(budget("minAvailable: 1")), "--as=muster", "not-rolled-out"),
+        (tied.beside(budget("minAvailable: 1")), "--as=muster", "drain-blocked"),
+        (deployment(2).beside(budget("maxUnavailable: 1")).beside(second), "", "drain-blocked"),
+    ]);
+}
+
+#[test]
+fn a_fix_suits_the_workload() {
+    let fix = |change: Change, spec: &str, flags: &str| change.attempt(spec, flags).unwrap().findings.remove(0).fix;
+    let huge = "template: {spec: {containers: [{name: app, resources: {requests: {cpu: 99}}}]}}";
+    let apart = deployment(3).pod(&rule("podAntiAffinity", "kubernetes.io/hostname"));
+    let target = "spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}, maxReplicas: 1}";
+    let scaled = change("Deployment").beside(object("autoscaling/v2", "HorizontalPodAutoscaler", target));
+    for (fix, start) in [
+        (fix(apart, "{}", ""), "Set maxSurge: 0"),
+        (fix(deployment(3), huge, ""), "Add a node"),
+        (fix(change("DaemonSet"), "{}", "--fault=bad-image --as=muster"), "Nothing rolls it back"),
+        (fix(change("DaemonSet"), "{}", "--qps=9 --pod-qps=1"), "Run it on at least 9 nodes"),
+        (fix(scaled, "{}", "--qps=9 --pod-qps=1"), "Have autoscaler web keep at least 9"),
+    ] {
+        assert!(fix.starts_with(start), "{fix}");
+    }
+}
+
+#[test]
+fn a_first_install_cannot_be_undone() {
+    let report = deployment(2).attempt("{}", "--then=undo").unwrap();
+    assert!(report.passes());
+    let report = deployment(2).install("--then=undo");
+    assert_eq!((report.passes(), codes(&report).as_str()), (false, "no-history"));
 }

@@ -25,6 +25,10 @@ struct Flags {
     options: Options,
 }
 
+fn options(flags: &str) -> Options {
+    Flags::parse_from(["rehearse"].into_iter().chain(flags.split_whitespace())).options
+}
+
 pub fn yaml(text: &str) -> Value {
     decode::body("application/yaml", text.as_bytes()).unwrap()
 }
@@ -100,8 +104,12 @@ impl Change {
             Vec::from_iter(rest.iter().chain([workload]).map(|own| Written(file, own.clone())))
         });
         let [old, new] = sets.each_ref().map(|set| Vec::from_iter(set.iter().map(|own| own as &dyn Manifest)));
-        let flags = Flags::parse_from(["rehearse"].into_iter().chain(flags.split_whitespace()));
-        muster_rehearse::rehearse(&Before::Manifests(&old), &new, "default", &flags.options)
+        muster_rehearse::rehearse(&Before::Manifests(&old), &new, "default", &options(flags))
+    }
+
+    pub fn install(&self, flags: &str) -> Report {
+        let new = Written("new.yaml", self.workload.clone());
+        muster_rehearse::rehearse(&Before::Nothing, &[&new], "default", &options(flags)).unwrap()
     }
 
     pub fn report(&self, flags: &str) -> Value {

@@ -2,20 +2,23 @@
 
 mod fleet;
 mod pod;
+mod post;
+
+use std::collections::BTreeMap;
 
 use muster_model::pod::{Health, Phase};
-use muster_model::{ApiError, Change, Condition, Controller, Key, Object, Plan, Ref, Resource, World, Write};
+use muster_model::{ApiError, Change, Condition, Controller, Key, Object, Plan, Ref, Resource, Text, World, Write};
 use muster_placement::fit::NodeSpec;
+use muster_placement::workload::Strategy;
 use serde::{Deserialize, Serialize};
 
 use self::fleet::Fleet;
 use crate::back_off::BackOff;
 use crate::config::{self, Versioning};
-use crate::deployment::Strategy;
 use crate::history::{History, Latest, REVISION_LABEL};
-use crate::ownership::Claims;
+use crate::ownership::{Claims, controller_key};
 use crate::pods::{self, Maker};
-use crate::status::{is_zero, wake_when_available, write_if_changed};
+use crate::status::{is_zero, write_if_changed};
 use crate::template::Digest;
 
 #[derive(Default, Deserialize)]
@@ -72,6 +75,7 @@ pub struct DaemonSets {
     revisions: Claims,
     versioning: Versioning,
     back_off: BackOff,
+    fleets: BTreeMap<Key, Fleet>,
 }
 
 impl DaemonSets {
@@ -81,12 +85,47 @@ impl DaemonSets {
             revisions: Claims::new(Resource::DaemonSets, Resource::ControllerRevisions),
             versioning: Versioning::new(Resource::DaemonSets),
             back_off: BackOff::new(Resource::DaemonSets),
+            fleets: BTreeMap::new(),
         }
     }
 
-    fn advance(&self, set: &Ref, fleet: &Fleet, hash: &str, world: &World, plan: &mut Plan) {
-        let mut moves = fleet.next_moves();
-        for pod in moves.stop.into_iter().take(Plan::BATCH) {
+    fn follow(&mut self, change: &Change, world: &World, wake: &mut Vec<Key>) {
+        let both = change.before.as_ref().zip(change.after());
+        match change.resource() {
+            Resource::DaemonSets if both.is_none_or(|(old, new)| old.meta.generation != new.meta.generation) => {
+                self.fleets.remove(change.key());
+            }
+            Resource::Pods => {
+                let mut sets: Vec<_> =
+                    change.sides().filter_map(|pod| controller_key(&Resource::DaemonSets, pod)).collect();
+                sets.dedup();
+                for set in sets {
+                    self.fleets.entry(set).and_modify(|fleet| fleet.notice_pod(change));
+                }
+            }
+            Resource::Nodes if world.state.count(Resource::DaemonSets) > 0 => {
+                let is_alike = |(before, after): (&Ref, &Ref)| {
+                    before.meta.labels == after.meta.labels && NodeSpec::of(before).taints == NodeSpec::of(after).taints
+                };
+                if !both.is_some_and(is_alike) {
+                    self.fleets.values_mut().for_each(|fleet| fleet.notice_node(&change.key().name));
+                    wake.extend(world.state.all(Resource::DaemonSets).map(|set| set.key.clone()));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Brings the set's fleet up to date, with `latest` as the revision to run.
+    fn survey(&mut self, set: &Ref, latest: &Object, world: &World) {
+        let known = self.fleets.remove(&set.key).filter(|fleet| fleet.hash() == hash_of(latest));
+        let mut fleet = known.unwrap_or_else(|| Fleet::new(set, hash_of(latest), world.state));
+        fleet.catch_up(world);
+        self.fleets.insert(set.key.clone(), fleet);
+    }
+
+    fn advance(&self, set: &Ref, fleet: &Fleet, world: &World, plan: &mut Plan) {
+        for pod in fleet.pods_to_stop().take(Plan::BATCH) {
             if Health::of(pod).phase == Phase::Failed {
                 let (namespace, name, node) = (pod.namespace(), pod.name(), &pod.node);
                 let message = format!("Found failed daemon pod {namespace}/{name} on node {node}, will try to kill it");
@@ -94,12 +133,13 @@ impl DaemonSets {
             }
             pods::delete(set, pod, plan);
         }
-        moves.start_on.retain(|node| {
+        let is_due = |node: &&Text| {
             self.back_off.holds_until(&set.key, node, world.now).inspect(|time| plan.wake_by(*time)).is_none()
-        });
-        if !moves.start_on.is_empty() {
-            let (pod, mut maker) = (pod::from_template(set, hash, world), Maker::new(set, world.state));
-            for node in moves.start_on.into_iter().take(Plan::BATCH) {
+        };
+        let nodes: Vec<_> = fleet.nodes_to_start_on().filter(is_due).take(Plan::BATCH).collect();
+        if !nodes.is_empty() {
+            let (pod, mut maker) = (pod::from_template(set, fleet.hash(), world), Maker::new(set, world.state));
+            for node in nodes {
                 maker.create(pod::tied_to(node, pod.clone()), plan);
             }
         }
@@ -115,15 +155,8 @@ impl Controller for DaemonSets {
         self.pods.notice(change, world.state, wake);
         self.revisions.notice(change, world.state, wake);
         self.versioning.notice(change, wake);
-        self.back_off.notice(change, world.now);
-        if *change.resource() == Resource::Nodes && world.state.count(Resource::DaemonSets) > 0 {
-            let is_alike = |(before, after): (&Ref, &Ref)| {
-                before.meta.labels == after.meta.labels && NodeSpec::of(before).taints == NodeSpec::of(after).taints
-            };
-            if !change.before.as_ref().zip(change.after()).is_some_and(is_alike) {
-                wake.extend(world.state.all(Resource::DaemonSets).map(|set| set.key.clone()));
-            }
-        }
+        self.back_off.notice(change, world);
+        self.follow(change, world, wake);
     }
 
     fn plan(&mut self, key: &Key, world: &World) -> Plan {
@@ -143,14 +176,12 @@ impl Controller for DaemonSets {
                 plan.status(set, Status { collision_count: status.collision_count + 1, ..status.clone() })
             }
             Latest::Stored(latest) => {
-                let fleet = Fleet::of(set, hash_of(latest), world);
-                self.advance(set, &fleet, hash_of(latest), world, &mut plan);
+                self.survey(set, latest, world);
+                let fleet = &self.fleets[key];
+                self.advance(set, fleet, world, &mut plan);
                 if plan.steps.is_empty() {
-                    report(set, &fleet, world, &mut plan);
-                    let in_use = |revision: &Object| {
-                        revision.key == latest.key
-                            || fleet.pods().any(|pod| pod.meta.labels.get(REVISION_LABEL) == Some(hash_of(revision)))
-                    };
+                    report(set, fleet, &mut plan);
+                    let in_use = |revision: &Object| revision.key == latest.key || fleet.runs(hash_of(revision));
                     history.prune(spec.revision_history_limit, in_use, &mut plan);
                 }
             }
@@ -164,14 +195,15 @@ impl Controller for DaemonSets {
         pods::report_refusal(set, write, error, &mut plan);
         config::report_refusal(set, write, error, &mut plan);
         if let Some(latest) = History::of(set, world.state).holding(&DaemonSet::of(set).spec.template) {
-            report(set, &Fleet::of(set, hash_of(latest), world), world, &mut plan);
+            self.survey(set, latest, world);
+            report(set, &self.fleets[key], &mut plan);
         }
         plan
     }
 }
 
-fn report(set: &Ref, fleet: &Fleet, world: &World, plan: &mut Plan) {
+fn report(set: &Ref, fleet: &Fleet, plan: &mut Plan) {
     let stored = &DaemonSet::of(set).status;
-    wake_when_available(fleet.pods(), fleet.min_ready(), world.now, plan);
-    write_if_changed(plan, set, stored, fleet.status(stored, set.meta.generation));
+    fleet.next_change().into_iter().for_each(|time| plan.wake_by(time));
+    write_if_changed(plan, set, stored, fleet.status(stored));
 }

@@ -3,11 +3,11 @@
 use muster_delivery::policy::{Phase, Policy, Status};
 use muster_delivery::{Set, Target};
 use muster_model::{Change, Key, Object, Ref, Resource, State};
+use muster_placement::workload::HASH_LABEL;
 
 use super::Deployment;
 use super::sets::{Sets, revision};
 use crate::replica_set::ReplicaSet;
-use crate::template::HASH_LABEL;
 
 pub fn hash(set: &Object) -> &str {
     set.meta.labels.get(HASH_LABEL).unwrap_or_default()

@@ -6,12 +6,14 @@ mod sets;
 mod sizing;
 mod status;
 
-use muster_model::{ApiError, Change, Controller, IntOrString, Key, Object, Plan, Resource, Text, World, Write};
+use muster_model::{ApiError, Change, Controller, Key, Object, Plan, Resource, World, Write};
+use muster_placement::workload::{RollingUpdate, Strategy};
 use serde::Deserialize;
 
 pub use self::governed::survey;
 use self::sets::Sets;
-use self::sizing::{Budget, Set};
+pub use self::sizing::Budget;
+use self::sizing::Set;
 use self::status::{Report, Status};
 use crate::config::{self, Versioning};
 use crate::ownership::Claims;
@@ -38,32 +40,17 @@ struct Spec {
     revision_history_limit: Option<usize>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Strategy {
-    #[serde(rename = "type")]
-    pub kind: Text,
-    pub rolling_update: RollingUpdate,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct RollingUpdate {
-    pub max_surge: IntOrString,
-    pub max_unavailable: IntOrString,
-}
-
 impl Deployment {
     fn of(deployment: &Object) -> &Self {
         deployment.view()
     }
 
     fn recreates(&self) -> bool {
-        self.spec.strategy.kind == "Recreate"
+        self.spec.strategy.recreates()
     }
 
     fn budget(&self) -> Budget {
-        let RollingUpdate { max_surge, max_unavailable } = &self.spec.strategy.rolling_update;
+        let RollingUpdate { max_surge, max_unavailable, .. } = &self.spec.strategy.rolling_update;
         match self.recreates() {
             true => Budget::exact(self.spec.replicas),
             false => Budget::rolling(self.spec.replicas, max_surge, max_unavailable),

@@ -2,13 +2,13 @@
 
 use muster_model::pod::Health;
 use muster_model::{Object, Plan, Ref, Resource, State};
+use muster_placement::workload::HASH_LABEL;
 use serde_json::{Map, Value, json};
 
 use super::sizing::{Budget, Set};
 use super::{Deployment, governed};
 use crate::replica_set::ReplicaSet;
-use crate::template::{self, HASH_LABEL};
-use crate::{config, rollback};
+use crate::{config, rollback, template};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";

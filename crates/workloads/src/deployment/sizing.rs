@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use muster_model::IntOrString;
 
+/// How far a rollout may go above and below its replicas, in pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
     pub replicas: i64,

@@ -1,7 +1,6 @@
 //! Runs a Job's pods until enough have succeeded or too many have failed, and removes the Job after its time to live.
 
 mod account;
-mod indexes;
 mod policy;
 mod roster;
 mod staffing;

@@ -3,8 +3,8 @@
 use muster_model::{Object, Text};
 use serde::Deserialize;
 
-use super::indexes::Indexes;
 use super::view::Pod;
+use crate::indexes::Indexes;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

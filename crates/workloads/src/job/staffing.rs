@@ -104,7 +104,7 @@ impl<'a> Account<'a> {
             }
             time <= now
         };
-        taken.gaps(self.spec.completions.unwrap_or(0)).filter(is_due).take(count).collect()
+        taken.gaps(0..self.spec.completions.unwrap_or(0)).filter(is_due).take(count).collect()
     }
 
     fn numbered(&self, mut pod: Value, index: i64) -> Value {

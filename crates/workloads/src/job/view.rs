@@ -6,8 +6,8 @@ use muster_model::pod::{Health, Phase};
 use muster_model::{Condition, Object, Text, Time};
 use serde::{Deserialize, Serialize};
 
-use super::indexes::Indexes;
 use super::policy::{FailureRule, Rules, SuccessRule};
+use crate::indexes::Indexes;
 use crate::status::is_zero;
 
 /// Keeps a pod in store until its Job has counted it.

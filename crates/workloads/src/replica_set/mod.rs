@@ -159,7 +159,7 @@ impl Controller for ReplicaSets {
 
     fn notice(&mut self, change: &Change, world: &World, wake: &mut Vec<Key>) {
         self.claims.notice(change, world.state, wake);
-        self.back_off.notice(change, world.now);
+        self.back_off.notice(change, world);
         if *change.resource() == Resource::Pods {
             self.census.notice(&self.resource, change);
         } else if matches!(change.resource(), Resource::ResourceQuotas | Resource::LimitRanges) {

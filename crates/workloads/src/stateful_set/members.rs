@@ -1,19 +1,19 @@
-//! A StatefulSet's pods by ordinal, and what to do about them next.
+//! What to do next about a StatefulSet's pods.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
 use muster_model::pod::{self, Health, Phase};
-use muster_model::{Object, Plan, Ref, Resource, World};
+use muster_model::{Object, Plan, Ref, Resource, Text, World};
 use serde_json::json;
 
 use super::memory::{Memory, NEVER_READY};
+use super::roster::Roster;
 use super::storage::Storage;
-use super::{Spec, StatefulSet, split_name};
+use super::{Spec, StatefulSet};
 use crate::back_off::BackOff;
 use crate::history::{History, REVISION_LABEL};
-use crate::status::count;
 use crate::{pods, rollback, steps, template};
 
 const NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
@@ -22,7 +22,7 @@ const INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
 pub struct Members<'a> {
     pub set: &'a Ref,
     pub spec: &'a Spec,
-    pub pods: BTreeMap<i64, &'a Ref>,
+    pub roster: &'a Roster,
     /// The revision that was last rolled out in full.
     pub current: &'a Ref,
     /// The revision of the template.
@@ -30,16 +30,26 @@ pub struct Members<'a> {
     pub world: &'a World<'a>,
 }
 
+/// The pods to look at one by one: those that have changed, or whose claims have, since all were found in order.
+#[derive(Default)]
+pub struct Backlog {
+    pub ordinals: BTreeSet<i64>,
+    /// What they were judged by: the set's generation, its revision, and whether it has rolled back to that.
+    terms: Option<(i64, Text, bool)>,
+}
+
 pub fn is_made_from(pod: &Object, revision: &Object) -> bool {
     pod.meta.labels.get(REVISION_LABEL) == Some(revision.name())
 }
 
 impl<'a> Members<'a> {
-    pub fn of(set: &'a Ref, history: &History<'a>, update: &'a Ref, world: &'a World<'a>) -> Self {
+    pub fn of(set: &'a Ref, roster: &'a Roster, history: &History<'a>, update: &'a Ref, world: &'a World<'a>) -> Self {
         let StatefulSet { spec, status } = StatefulSet::of(set);
-        let pods = world.state.controlled_by(Resource::Pods, set);
-        let pods = pods.filter_map(|pod| Some((split_name(pod.name())?.1, pod))).collect();
-        Self { set, spec, pods, current: history.named(&status.current_revision).unwrap_or(update), update, world }
+        Self { set, spec, roster, current: history.named(&status.current_revision).unwrap_or(update), update, world }
+    }
+
+    pub fn pods(&self, ordinals: &BTreeSet<i64>) -> impl DoubleEndedIterator<Item = (i64, &'a Ref)> {
+        ordinals.iter().filter_map(|ordinal| Some((*ordinal, self.roster.pods.get(ordinal)?)))
     }
 
     fn ordinals(&self) -> Range<i64> {
@@ -52,7 +62,7 @@ impl<'a> Members<'a> {
     }
 
     pub fn rolls(&self) -> bool {
-        self.spec.update_strategy.kind != "OnDelete"
+        self.spec.update_strategy.replaces_pods()
     }
 
     fn is_ordered(&self) -> bool {
@@ -63,7 +73,7 @@ impl<'a> Members<'a> {
         Duration::from_secs(self.spec.min_ready_seconds)
     }
 
-    pub fn is_serving(&self, pod: &Object) -> bool {
+    fn is_serving(&self, pod: &Object) -> bool {
         pod::is_active(pod) && Health::of(pod).is_available(self.min_ready(), self.world.now)
     }
 
@@ -71,11 +81,23 @@ impl<'a> Members<'a> {
         Storage { set: self.set, pod_name, state: self.world.state }
     }
 
-    pub fn advance(&self, memory: &Memory, back_off: &BackOff, plan: &mut Plan) {
+    fn first_down(&self, ordinals: Range<i64>) -> Option<i64> {
+        self.roster.first_down(ordinals, self.min_ready(), self.world.now)
+    }
+
+    pub fn advance(&self, backlog: &mut Backlog, memory: &Memory, back_off: &BackOff, plan: &mut Plan) {
+        let has_rolled_back = rollback::is_on(self.set, self.world) && rollback::is_last_good(self.update);
+        let terms = Some((self.set.meta.generation, self.update.meta.uid.clone(), has_rolled_back));
+        if backlog.terms != terms {
+            *backlog = Backlog { ordinals: self.roster.pods.keys().copied().collect(), terms };
+        }
         // Each stage sees the effect of those before it. Claims, above all, change hands before their pod is deleted.
-        self.tend(memory, plan);
+        self.tend(&backlog.ordinals, memory, plan);
         if plan.steps.is_empty() {
-            self.remove_dead_ends(memory, plan);
+            self.remove_dead_ends(&backlog.ordinals, has_rolled_back, memory, plan);
+        }
+        if plan.steps.is_empty() {
+            backlog.ordinals.clear();
         }
         if !plan.steps.is_empty() || (!self.fill(memory, back_off, plan) && self.is_ordered()) {
             return;
@@ -86,8 +108,8 @@ impl<'a> Members<'a> {
         }
     }
 
-    fn tend(&self, memory: &Memory, plan: &mut Plan) {
-        for (ordinal, pod) in &self.pods {
+    fn tend(&self, ordinals: &BTreeSet<i64>, memory: &Memory, plan: &mut Plan) {
+        for (ordinal, pod) in self.pods(ordinals) {
             if plan.steps.len() >= Plan::BATCH {
                 return;
             }
@@ -100,7 +122,7 @@ impl<'a> Members<'a> {
                     json!({"metadata": {"labels": {NAME_LABEL: pod.name(), INDEX_LABEL: ordinal.to_string()}}}),
                 );
             }
-            let is_surplus = !self.ordinals().contains(ordinal);
+            let is_surplus = !self.ordinals().contains(&ordinal);
             let storage = self.storage(pod.name());
             storage.follow_policy(is_surplus.then_some(pod), plan);
             if !is_surplus && !pod.meta.is_deleting() && Health::of(pod).phase == Phase::Pending {
@@ -110,39 +132,26 @@ impl<'a> Members<'a> {
     }
 
     /// Deletes the pods that nothing should wait for: those that ended, and those stuck on a superseded revision.
-    fn remove_dead_ends(&self, memory: &Memory, plan: &mut Plan) {
+    fn remove_dead_ends(&self, ordinals: &BTreeSet<i64>, has_rolled_back: bool, memory: &Memory, plan: &mut Plan) {
         let recovers = self.world.behaviour.stateful_recovery;
         // A crash loop may flicker ready, which must not hold up the rollback that it caused.
-        let has_rolled_back = rollback::is_on(self.set, self.world) && rollback::is_last_good(self.update);
         let is_stuck = |ordinal: i64, pod: &Object| {
             self.rolls()
                 && ordinal >= self.partition()
                 && !is_made_from(pod, self.update)
                 && ((recovers && memory.was_never_ready(pod)) || (has_rolled_back && !Health::of(pod).is_ready()))
         };
-        let pods = self.pods.iter().rev().filter(|(_, pod)| !pod.meta.is_deleting());
-        let dead_ends = pods.filter(|(ordinal, pod)| Health::of(pod).has_ended() || is_stuck(**ordinal, pod));
+        let pods = self.pods(ordinals).rev().filter(|(_, pod)| !pod.meta.is_deleting());
+        let dead_ends = pods.filter(|(ordinal, pod)| Health::of(pod).has_ended() || is_stuck(*ordinal, pod));
         dead_ends.take(Plan::BATCH).for_each(|(_, pod)| self.delete(pod, plan));
     }
 
     /// Creates missing pods, and tells whether all were there and available.
     fn fill(&self, memory: &Memory, back_off: &BackOff, plan: &mut Plan) -> bool {
-        let (mut all_serve, mut attempts) = (true, 0);
-        for ordinal in self.ordinals() {
-            match self.pods.get(&ordinal) {
-                Some(pod) if self.is_serving(pod) => continue,
-                Some(_) => {}
-                None => {
-                    self.create(ordinal, memory, back_off, plan);
-                    attempts += 1;
-                }
-            }
-            all_serve = false;
-            if self.is_ordered() || attempts == Plan::BATCH {
-                break;
-            }
-        }
-        all_serve
+        let Some(first) = self.first_down(self.ordinals()) else { return true };
+        let due = if self.is_ordered() { first..first + 1 } else { self.ordinals() };
+        self.roster.missing(due).take(Plan::BATCH).for_each(|ordinal| self.create(ordinal, memory, back_off, plan));
+        false
     }
 
     fn create(&self, ordinal: i64, memory: &Memory, back_off: &BackOff, plan: &mut Plan) {
@@ -183,15 +192,14 @@ impl<'a> Members<'a> {
 
     /// Deletes pods whose ordinals are out of range, highest first, and tells whether there are any.
     fn shrink(&self, plan: &mut Plan) -> bool {
-        let surplus = self.pods.iter().rev().filter(|(ordinal, _)| !self.ordinals().contains(ordinal));
-        let surplus: Vec<&Ref> = surplus.map(|(_, pod)| *pod).collect();
-        let Some((highest, lower)) = surplus.split_first() else { return false };
+        let (pods, Range { start, end }) = (&self.roster.pods, self.ordinals());
+        let surplus = || pods.range(..start).chain(pods.range(end..)).rev().map(|(_, pod)| pod);
+        let Some(highest) = surplus().next() else { return false };
         if !self.is_ordered() {
-            let stopping = || count(self.pods.values().filter(|pod| pod::is_terminating(pod)));
-            let allowed = steps::allowance(self.set, stopping, self.world, plan).min(Plan::BATCH);
-            surplus.iter().filter(|pod| !pod.meta.is_deleting()).take(allowed).for_each(|pod| self.delete(pod, plan));
+            let allowed = steps::allowance(self.set, || self.roster.terminating, self.world, plan).min(Plan::BATCH);
+            surplus().filter(|pod| !pod.meta.is_deleting()).take(allowed).for_each(|pod| self.delete(pod, plan));
         } else if !highest.meta.is_deleting()
-            && (self.is_serving(highest) || lower.iter().all(|pod| self.is_serving(pod)))
+            && (self.is_serving(highest) || surplus().skip(1).all(|pod| self.is_serving(pod)))
         {
             self.delete(highest, plan);
         }
@@ -200,12 +208,12 @@ impl<'a> Members<'a> {
 
     /// Replaces the highest outdated pod, once all above it are updated and available.
     fn roll(&self, plan: &mut Plan) {
-        for ordinal in (self.partition()..self.ordinals().end).rev() {
-            match self.pods.get(&ordinal).filter(|pod| !pod.meta.is_deleting()) {
-                Some(pod) if !is_made_from(pod, self.update) => return self.delete(pod, plan),
-                Some(pod) if self.is_serving(pod) => {}
-                _ => return,
-            }
+        let end = self.ordinals().end;
+        if let Some(ordinal) = self.roster.last_outdated(self.update, end)
+            && ordinal >= self.partition()
+            && self.first_down(ordinal + 1..end).is_none()
+        {
+            self.delete(&self.roster.pods[&ordinal], plan);
         }
     }
 

@@ -1,6 +1,6 @@
 //! What only a pod's changes tell, and its stored state does not.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use muster_model::pod::Health;
@@ -21,6 +21,8 @@ pub struct Memory {
     /// Uids of the pods that this controller deleted. No client waits for those.
     dismissed: BTreeSet<Text>,
     resting_names: BTreeMap<Key, Time>,
+    /// The same names, in the order in which their rests end.
+    rests: VecDeque<(Time, Key)>,
 }
 
 impl Memory {
@@ -32,8 +34,16 @@ impl Memory {
         } else if Health::of(pod).is_ready() {
             self.turned_ready.insert(pod.meta.uid.clone());
         }
+        while let Some((until, name)) = self.rests.pop_front_if(|(until, _)| *until <= now) {
+            if self.resting_names.get(&name) == Some(&until) {
+                self.resting_names.remove(&name);
+            }
+        }
+        if self.rests.is_empty() {
+            self.rests.shrink_to_fit();
+        }
         if change.after().is_none() && !self.dismissed.remove(&pod.meta.uid) && is_stateful {
-            self.resting_names.retain(|_, until| *until > now);
+            self.rests.push_back((now + NAME_REUSE_PAUSE, pod.key.clone()));
             self.resting_names.insert(pod.key.clone(), now + NAME_REUSE_PAUSE);
         }
     }

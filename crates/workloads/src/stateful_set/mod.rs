@@ -2,14 +2,19 @@
 
 mod members;
 mod memory;
+mod roster;
 mod status;
 mod storage;
 
-use muster_model::{ApiError, Change, Controller, Key, Object, Plan, Resource, Text, World, Write};
+use std::collections::BTreeMap;
+
+use muster_model::{ApiError, Change, Controller, Key, Object, Plan, Ref, Resource, Text, World, Write};
+use muster_placement::workload::Strategy;
 use serde::Deserialize;
 
-use self::members::{Members, is_made_from};
+use self::members::{Backlog, Members};
 use self::memory::Memory;
+use self::roster::Roster;
 use self::status::Status;
 use self::storage::{ClaimTemplate, Retention};
 use crate::back_off::BackOff;
@@ -34,7 +39,7 @@ struct Spec {
     template: Digest,
     service_name: Text,
     pod_management_policy: Text,
-    update_strategy: UpdateStrategy,
+    update_strategy: Strategy,
     min_ready_seconds: u64,
     revision_history_limit: Option<i64>,
     volume_claim_templates: Vec<ClaimTemplate>,
@@ -47,20 +52,6 @@ struct Ordinals {
     start: i64,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct UpdateStrategy {
-    #[serde(rename = "type")]
-    kind: Text,
-    rolling_update: RollingUpdate,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct RollingUpdate {
-    partition: i64,
-}
-
 impl StatefulSet {
     fn of(set: &Object) -> &Self {
         set.view()
@@ -70,7 +61,7 @@ impl StatefulSet {
 /// `web-2` is pod 2 of `web`; `web-02` is nobody's.
 fn split_name(pod: &str) -> Option<(&str, i64)> {
     let (set, digits) = pod.rsplit_once('-').filter(|(_, digits)| *digits == "0" || !digits.starts_with('0'))?;
-    Some((set, digits.parse().ok()?))
+    Some((set, digits.parse::<u32>().ok()?.into()))
 }
 
 pub struct StatefulSets {
@@ -79,6 +70,8 @@ pub struct StatefulSets {
     versioning: Versioning,
     back_off: BackOff,
     memory: Memory,
+    /// Made at a set's first plan, and from then on kept up one pod at a time.
+    rosters: BTreeMap<Key, (Roster, Backlog)>,
 }
 
 impl StatefulSets {
@@ -89,8 +82,25 @@ impl StatefulSets {
             versioning: Versioning::new(Resource::StatefulSets),
             back_off: BackOff::new(Resource::StatefulSets),
             memory: Memory::default(),
+            rosters: BTreeMap::new(),
         }
     }
+
+    /// Brings the status up to date, and nothing else.
+    fn report(&mut self, set: &Ref, world: &World, plan: &mut Plan) {
+        let history = History::of(set, world.state);
+        if let Some(update) = history.holding(&StatefulSet::of(set).spec.template) {
+            Members::of(set, &roster_of(set, &mut self.rosters, world).0, &history, update, world).report(plan);
+        }
+    }
+}
+
+fn roster_of<'a>(
+    set: &Object,
+    rosters: &'a mut BTreeMap<Key, (Roster, Backlog)>,
+    world: &World,
+) -> &'a mut (Roster, Backlog) {
+    rosters.entry(set.key.clone()).or_insert_with(|| (Roster::new(set, world.state), Backlog::default()))
 }
 
 impl Controller for StatefulSets {
@@ -102,21 +112,30 @@ impl Controller for StatefulSets {
         self.pods.notice(change, world.state, wake);
         self.revisions.notice(change, world.state, wake);
         self.versioning.notice(change, wake);
-        self.back_off.notice(change, world.now);
+        self.back_off.notice(change, world);
         let key = change.key();
         match (&key.resource, change.after()) {
+            (Resource::StatefulSets, None) => _ = self.rosters.remove(key),
             (Resource::Pods, after) => {
                 self.memory.notice(change, world.now);
+                let Some((set, ordinal)) = split_name(&key.name) else { return };
+                let set = key.sibling(Resource::StatefulSets, set);
+                if let Some((roster, backlog)) = self.rosters.get_mut(&set) {
+                    roster.notice(change);
+                    backlog.ordinals.extend(roster.pods.contains_key(&ordinal).then_some(ordinal));
+                }
                 // The pod may be another's that held a name which the set needs.
-                let freed = split_name(&key.name).filter(|_| after.is_none());
-                wake.extend(freed.map(|(set, _)| key.sibling(Resource::StatefulSets, set)));
+                wake.extend(after.is_none().then_some(set));
             }
             (Resource::PersistentVolumeClaims, _) => {
                 // `data-my-db-0` may belong to `my-db` or to `db`.
-                let stem = split_name(&key.name).map_or("", |(stem, _)| stem);
-                wake.extend(
-                    stem.match_indices('-').map(|(dash, _)| key.sibling(Resource::StatefulSets, &stem[dash + 1..])),
-                );
+                let Some((stem, ordinal)) = split_name(&key.name) else { return };
+                for set in
+                    stem.match_indices('-').map(|(dash, _)| key.sibling(Resource::StatefulSets, &stem[dash + 1..]))
+                {
+                    self.rosters.entry(set.clone()).and_modify(|(_, backlog)| _ = backlog.ordinals.insert(ordinal));
+                    wake.push(set);
+                }
             }
             _ => {}
         }
@@ -135,7 +154,7 @@ impl Controller for StatefulSets {
             return groundwork;
         }
         if set.meta.is_deleting() {
-            report(key, world, &mut plan);
+            self.report(set, world, &mut plan);
             return plan;
         }
         let update = match history.record(&spec.template, status.collision_count, world.state, &mut plan) {
@@ -147,10 +166,11 @@ impl Controller for StatefulSets {
             }
         };
 
-        let members = Members::of(set, &history, update, world);
+        let (roster, backlog) = roster_of(set, &mut self.rosters, world);
+        let members = Members::of(set, roster, &history, update, world);
         members.guard(&history, &mut plan);
         if plan.steps.is_empty() {
-            members.advance(&self.memory, &self.back_off, &mut plan);
+            members.advance(backlog, &self.memory, &self.back_off, &mut plan);
         }
         for write in plan.writes() {
             if let Write::Delete { object, .. } = write {
@@ -160,8 +180,7 @@ impl Controller for StatefulSets {
         if plan.writes().next().is_none() {
             members.report(&mut plan);
             let in_use = |revision: &Object| {
-                [members.current, update].iter().any(|kept| kept.key == revision.key)
-                    || members.pods.values().any(|pod| is_made_from(pod, revision))
+                [members.current, update].iter().any(|kept| kept.key == revision.key) || roster.has_pods_of(revision)
             };
             history.prune(spec.revision_history_limit, in_use, &mut plan);
         }
@@ -192,16 +211,7 @@ impl Controller for StatefulSets {
             );
         }
         config::report_refusal(set, write, error, &mut plan);
-        report(key, world, &mut plan);
+        self.report(set, world, &mut plan);
         plan
-    }
-}
-
-/// Brings the status up to date, and nothing else.
-fn report(key: &Key, world: &World, plan: &mut Plan) {
-    let Some(set) = world.state.get(key) else { return };
-    let history = History::of(set, world.state);
-    if let Some(update) = history.holding(&StatefulSet::of(set).spec.template) {
-        Members::of(set, &history, update, world).report(plan);
     }
 }

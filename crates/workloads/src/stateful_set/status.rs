@@ -1,14 +1,13 @@
 //! A StatefulSet's counts and revisions, and the verdict on its rollout.
 
-use muster_model::pod::{self, Health};
-use muster_model::{Condition, Object, Plan, Ref, Text};
+use muster_model::{Condition, Object, Plan, Ref, Text, pod};
 use serde::{Deserialize, Serialize};
 
 use super::StatefulSet;
 use super::members::{Members, is_made_from};
 use crate::history::{self, History};
 use crate::rollback;
-use crate::status::{count, is_zero, wake_when_available, write_if_changed};
+use crate::status::{is_zero, write_if_changed};
 
 /// A StatefulSet has no `progressDeadlineSeconds` of its own.
 const DEADLINE: &str = "muster.dev/progress-deadline-seconds";
@@ -42,36 +41,32 @@ pub fn report_collision(set: &Ref, plan: &mut Plan) {
 }
 
 impl Members<'_> {
-    fn count(&self, counts: impl Fn(&Object) -> bool) -> i64 {
-        count(self.pods.values().filter(|pod| counts(pod)))
+    fn available(&self) -> i64 {
+        self.roster.available(self.min_ready(), self.world.now)
     }
 
-    fn running(&self, revision: &Object) -> i64 {
-        self.count(|pod| is_made_from(pod, revision) && !pod.meta.is_deleting())
-    }
-
-    /// Whether there are as many pods as asked for, all of this revision and all `up`.
-    fn all_run(&self, revision: &Object, up: impl Fn(&Object) -> bool) -> bool {
-        [self.count(|_| true), self.running(revision), self.count(up)] == [self.spec.replicas; 3]
+    /// Whether there are as many pods as asked for, all of this revision and all among the `up` ones.
+    fn all_run(&self, revision: &Object, up: i64) -> bool {
+        [self.roster.pods.len() as i64, self.roster.running(revision), up] == [self.spec.replicas; 3]
     }
 
     pub fn report(&self, plan: &mut Plan) {
-        let is_ready = |pod: &Object| Health::of(pod).is_ready() && !Health::of(pod).has_ended();
-        let current = if self.rolls() && self.all_run(self.update, is_ready) { self.update } else { self.current };
+        let roster = self.roster;
+        let current =
+            if self.rolls() && self.all_run(self.update, roster.ready()) { self.update } else { self.current };
         let stored = &StatefulSet::of(self.set).status;
         let status = Status {
             observed_generation: self.set.meta.generation,
-            replicas: self.count(|_| true),
-            ready_replicas: self.count(is_ready),
-            available_replicas: self
-                .count(|pod| is_ready(pod) && Health::of(pod).is_available(self.min_ready(), self.world.now)),
-            current_replicas: self.running(current),
-            updated_replicas: self.running(self.update),
+            replicas: roster.pods.len() as i64,
+            ready_replicas: roster.ready(),
+            available_replicas: self.available(),
+            current_replicas: roster.running(current),
+            updated_replicas: roster.running(self.update),
             current_revision: current.key.name.clone(),
             update_revision: self.update.key.name.clone(),
             ..stored.clone()
         };
-        wake_when_available(self.pods.values().copied(), self.min_ready(), self.world.now, plan);
+        roster.maturing(self.min_ready(), self.world.now).take(1).for_each(|(time, _)| plan.wake_by(time));
         write_if_changed(plan, self.set, stored, status);
     }
 
@@ -81,7 +76,7 @@ impl Members<'_> {
         if !rollback::is_on(self.set, self.world) {
             return rollback::mark_good(revisions(), None, plan);
         }
-        let is_proven = |revision: &&Ref| self.spec.replicas > 0 && self.all_run(revision, |pod| self.is_serving(pod));
+        let is_proven = |revision: &&Ref| self.spec.replicas > 0 && self.all_run(revision, self.available());
         let good =
             revisions().find(is_proven).or_else(|| revisions().rfind(|revision| rollback::is_last_good(revision)));
         rollback::mark_good(revisions(), good, plan);
@@ -95,10 +90,8 @@ impl Members<'_> {
     fn failure(&self, plan: &mut Plan) -> Option<String> {
         let seconds = self.set.meta.annotations.get(DEADLINE).and_then(|seconds| seconds.parse().ok());
         let seconds = seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS);
-        let mut waited_for = self
-            .pods
-            .values()
-            .filter(|pod| is_made_from(pod, self.update) && pod::is_active(pod) && !Health::of(pod).is_ready());
+        let ailing = self.pods(&self.roster.ailing).map(|(_, pod)| pod);
+        let mut waited_for = ailing.filter(|pod| is_made_from(pod, self.update) && pod::is_active(pod));
         waited_for.find_map(|pod| {
             let deadline = pod.meta.created.plus_seconds(i64::from(seconds) + 1);
             if deadline <= self.world.now {

@@ -51,3 +51,16 @@ fn a_failed_pod_is_replaced_after_a_delay() {
     cluster.wait(1);
     assert_eq!(cluster.pods(), "v1 v1 v1(unready)");
 }
+
+#[test]
+fn follows_nodes_and_time_without_a_change_of_its_own() {
+    let mut cluster = on_three_nodes(json!({}));
+    cluster.edit(json!({"minReadySeconds": 5}));
+    let counts =
+        |cluster: &Cluster| ["desiredNumberScheduled", "numberAvailable"].map(|name| cluster.status()[name].as_i64());
+    assert_eq!(counts(&cluster), [Some(3), None]);
+    cluster.wait(5);
+    assert_eq!(counts(&cluster), [Some(3), Some(3)]);
+    cluster.delete(&cluster.sandbox.state().find(Resource::Nodes, "", "b").unwrap().clone());
+    assert_eq!((counts(&cluster), cluster.pods().as_str()), ([Some(2), Some(2)], "v1 v1 v1(stopping)"));
+}

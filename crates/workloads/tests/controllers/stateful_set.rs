@@ -96,3 +96,14 @@ fn a_revision_with_strange_data_does_no_harm() {
     cluster.apply(json!({"apiVersion": "apps/v1", "kind": "ControllerRevision", "metadata": metadata, "revision": 9, "data": data}));
     assert_eq!(cluster.pods(), "v1");
 }
+
+#[test]
+fn a_pod_with_an_absurd_ordinal_is_no_member() {
+    let mut cluster = stateful_set(json!({}));
+    let mut pod = template("stray");
+    (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+    pod["metadata"]["name"] = format!("web-{}", i64::MAX).into();
+    pod["metadata"]["ownerReferences"] = json!([cluster.get().as_controller()]);
+    cluster.apply(pod);
+    assert_eq!(cluster.status()["replicas"], 1);
+}
