@@ -3,7 +3,8 @@
     lab/run reference --no-node python3 lab/fidelity.py [--count 200] [--seeds 7,31] [--lanes 16]
 
 Each seed draws a workload and a change to it. The change is rehearsed from the manifests alone, and then played on the
-cluster, with fake nodes. Exits with 1 unless every outcome and 98% of the figures agree.
+cluster, with fake nodes. Exits with 1 unless every outcome and 98% of the figures agree. For each miss it prints the
+cluster's writes in their order; --verbose does so for every seed.
 """
 
 import argparse
@@ -18,12 +19,14 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from census import Census, Moment, cause, follow, table
 from fake_nodes import FakeNodes
-from kube import Client, watch
+from harness import is_ready
+from kube import Client
 
 MOST_NODES = 6
 NODE_CPU = 4
@@ -31,8 +34,7 @@ NODE_CPU = 4
 STARTUP = 3
 # Longer than the scheduler's pauses between retries.
 STANDSTILL = 25
-MOMENT = 1
-PATHS = {"ServiceAccount": "api/v1", "ResourceQuota": "api/v1", "PodDisruptionBudget": "apis/policy/v1"}
+PATHS = dict.fromkeys(["Pod", "ResourceQuota", "Secret", "ServiceAccount"], "api/v1") | {"PodDisruptionBudget": "apis/policy/v1"}
 SELECTOR = {"matchLabels": {"app": "web"}}
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 
@@ -93,7 +95,8 @@ class Scenario:
         return {"apiVersion": "apps/v1", "kind": self.kind, "metadata": {"name": "web"}, "spec": spec}
 
     def surroundings(self) -> list[dict]:
-        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"pods": str(self.quota)}}}
+        # The bound on Secrets only serves to find out when the quota is in force.
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"pods": str(self.quota), "secrets": "0"}}}
         budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": {"selector": SELECTOR, "maxUnavailable": 1}}
         return [item | {"metadata": {"name": "web"}} for item, wanted in [(quota, self.quota), (budget, self.has_budget)] if wanted]
 
@@ -121,31 +124,6 @@ class SlowNodes(FakeNodes):
             super()._advance(client, pod)
         else:
             threading.Timer(STARTUP, self._work.put, [pod | {"waited": True}]).start()
-
-
-@dataclass
-class Census:
-    """The pods of one namespace, after each write."""
-
-    is_ready: dict[str, bool] = field(default_factory=dict)
-    fewest_available: int = 0
-    most_pods: int = 0
-    most_pods_for_long: int = 0
-    changed_at: float = field(default_factory=time.monotonic)
-
-    def count(self, event: str, pod: dict) -> None:
-        if time.monotonic() - self.changed_at > MOMENT:
-            self.most_pods_for_long = max(self.most_pods_for_long, len(self.is_ready))
-        if event == "DELETED" or "deletionTimestamp" in pod["metadata"]:
-            self.is_ready.pop(pod["metadata"]["uid"], None)
-        else:
-            self.is_ready[pod["metadata"]["uid"]] = any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", []))
-        self.fewest_available = min(self.fewest_available, self.available())
-        self.most_pods = max(self.most_pods, len(self.is_ready))
-        self.changed_at = time.monotonic()
-
-    def available(self) -> int:
-        return sum(list(self.is_ready.values()))
 
 
 def is_rolled_out(workload: dict) -> bool:
@@ -177,7 +155,6 @@ class Lab:
 
     def __init__(self, lanes: int) -> None:
         self.censuses: dict[str, Census] = {}
-        self.lasting_peaks: dict[int, int] = {}
         self.lanes: queue.SimpleQueue[int] = queue.SimpleQueue()
         nodes, client = SlowNodes(), Client()
         for lane in range(lanes):
@@ -187,51 +164,50 @@ class Lab:
                 client.patch(f"/api/v1/nodes/lane-{lane}-{index}", {"metadata": {"labels": labels}})
             self.lanes.put(lane)
         wait_for(lambda: not any(node["spec"].get("taints") for node in client.must("GET", "/api/v1/nodes")["items"]))
-        threading.Thread(target=self._count, daemon=True).start()
+        follow(self.censuses)
 
-    def _count(self) -> None:
-        version = "0"
-        while True:  # a server ends a watch that falls behind
-            for event, pod in watch(f"/api/v1/pods?resourceVersion={version}"):
-                if event == "ERROR":
-                    raise RuntimeError(pod["message"])
-                version = pod["metadata"]["resourceVersion"]
-                if census := self.censuses.get(pod["metadata"]["namespace"]):
-                    census.count(event, pod)
-
-    def play(self, seed: int, scenario: Scenario) -> Result:
+    def play(self, seed: int, scenario: Scenario) -> tuple[Result, list[Moment]]:
         lane, client, namespace = self.lanes.get(), Client(), f"seed-{seed}-{time.monotonic_ns()}"
         census = self.censuses[namespace] = Census()
 
         def collection(kind: str) -> str:
             return f"/{PATHS.get(kind, 'apis/apps/v1')}/namespaces/{namespace}/{kind.lower()}s"
 
+        def pods() -> list[dict]:
+            return client.must("GET", collection("Pod"))["items"]
+
+        def is_quota_in_force() -> bool:
+            """Admission learns of a quota from a cache, and until then lets everything in."""
+            used = client.must("GET", f"{collection('ResourceQuota')}/web")["status"].get("used", {})
+            answer = client.call("POST", f"{collection('Secret')}?dryRun=All", {"metadata": {"name": "trial"}})[1]
+            return used.get("pods") == str(scenario.replicas[0]) and "exceeded quota" in answer.get("message", "")
+
         client.must("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
         wait_for(lambda: client.call("GET", f"{collection('ServiceAccount')}/default")[0] == 200)
         client.must("POST", collection(scenario.kind), scenario.workload(lane, False))
         path = f"{collection(scenario.kind)}/web"
-        wait_for(lambda: census.available() == scenario.replicas[0] and is_rolled_out(client.must("GET", path)))
+        wait_for(lambda: is_rolled_out(client.must("GET", path)) and sum(map(is_ready, pods())) == scenario.replicas[0])
         for item in scenario.surroundings():
             client.must("POST", collection(item["kind"]), item)
-        wait_for(lambda: not scenario.quota or client.must("GET", f"{collection('ResourceQuota')}/web")["status"].get("used"))
+        wait_for(lambda: not scenario.quota or is_quota_in_force())
 
-        census.fewest_available, census.most_pods, census.changed_at = census.available(), len(census.is_ready), time.monotonic()
-        client.patch(path, {"spec": scenario.workload(lane, True)["spec"]})
+        census.changed_at = time.monotonic()
+        start = int(client.patch(path, {"spec": scenario.workload(lane, True)["spec"]})["metadata"]["resourceVersion"])
         while not (is_done := is_rolled_out(client.must("GET", path))) and time.monotonic() < census.changed_at + STANDSTILL:
             time.sleep(1)
             if scenario.quota and time.monotonic() > census.changed_at + STARTUP + 2:
                 nudge(client, collection("ReplicaSet" if scenario.kind == "Deployment" else scenario.kind))
-        time.sleep(1)  # for the watch to catch up
-        result = Result("complete" if is_done else "stuck", census.fewest_available, census.most_pods)
-        self.lasting_peaks[seed] = max(census.most_pods_for_long, len(census.is_ready))
+        wait_for(lambda: census.has_seen(pods()))
+        moments = self.censuses.pop(namespace).since(start)
+        result = Result("complete" if is_done else "stuck", min(moment.available for moment in moments), max(moment.pods for moment in moments))
 
         client.must("DELETE", path)
-        wait_for(lambda: not client.must("GET", f"/api/v1/namespaces/{namespace}/pods")["items"])
+        wait_for(lambda: not pods())
         self.lanes.put(lane)
         if any(event["reason"] == "NodeNotReady" for event in client.must("GET", f"/api/v1/namespaces/{namespace}/events")["items"]):
             print(f"seed {seed}: a fake node missed its heartbeats, so it is played again", flush=True)
             return self.play(seed, scenario)
-        return result
+        return result, moments
 
 
 def main() -> int:
@@ -239,6 +215,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=200, help="plays the seeds from 0 up to this")
     parser.add_argument("--seeds", type=lambda text: [int(seed) for seed in text.split(",")], help="plays only these")
     parser.add_argument("--lanes", type=int, default=16, help="how many play at once")
+    parser.add_argument("--verbose", action="store_true", help="prints the writes of those that agree too")
     arguments = parser.parse_args()
     seeds = arguments.seeds or range(arguments.count)
     lanes = min(arguments.lanes, len(seeds))
@@ -246,9 +223,11 @@ def main() -> int:
 
     def compare(seed: int) -> tuple[Result, Result]:
         scenario = Scenario.draw(seed)
-        predicted, actual = rehearse(scenario), lab.play(seed, scenario)
-        if predicted != actual:
-            print(f"seed {seed}: {scenario}\n  predicted {predicted}\n  actual    {actual}, and {lab.lasting_peaks[seed]} pods for longer than {MOMENT} s", flush=True)
+        predicted, (actual, moments) = rehearse(scenario), lab.play(seed, scenario)
+        if predicted != actual or arguments.verbose:
+            verdict = cause(moments, predicted.most_pods, scenario.quota) if predicted[:2] == actual[:2] else "no known cause"
+            lines = [f"predicted {predicted}", f"actual    {actual}", "they agree" if predicted == actual else verdict, *table(moments, predicted.most_pods)]
+            print("\n  ".join([f"seed {seed}: {scenario}", *lines]) + "\n", end="", flush=True)
         return predicted, actual
 
     with ThreadPoolExecutor(lanes) as pool:

@@ -92,4 +92,5 @@ def record(folder: Path) -> dict:
     return verdicts
 
 
-json.dump(record(Path(sys.argv[1])), sys.stdout)
+if __name__ == "__main__":
+    json.dump(record(Path(sys.argv[1])), sys.stdout)
