@@ -1,6 +1,6 @@
 //! What a report takes for granted, in words.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{Key, Resource};
 
@@ -46,27 +46,36 @@ pub fn general(
         }
         Before::Manifests(_) => {}
         Before::Live(live) => {
-            let [nodes, pods] = [(Resource::Nodes, "node"), (Resource::Pods, "pod")]
-                .map(|(resource, noun)| counted(live.state.count(resource), noun));
-            lines.push(format!("The cluster is as it was read, with {nodes} and {pods}; a rollout under way ends first, and no node is added."));
+            let read = [(Resource::Nodes, "node"), (Resource::Pods, "pod")]
+                .map(|(resource, noun)| (live.state.count(resource), noun));
+            let read = read
+                .iter()
+                .filter(|(count, noun)| *count > 0 || *noun == "pod")
+                .map(|(count, noun)| counted(count, noun));
+            let read = Vec::from_iter(read).join(" and ");
+            lines.push(format!(
+                "The cluster is as it was read, with {read}; a rollout under way ends first, and no node is added."
+            ));
             lines.push("Secrets are not read, and are taken to exist and stay the same.".into());
             if !live.unread.is_empty() {
                 lines.push(format!(
                     "You may not list these in all of the cluster, so they are left out or invented: {}.",
-                    listed(&live.unread)
+                    Vec::from_iter(live.unread.iter().map(Resource::plural)).join(", ")
                 ));
             }
         }
     }
     let observed: Vec<_> =
         rollouts.iter().filter(|(key, own)| script.observed.contains_key(key) && !own.is_idle()).collect();
+    let mut alike = BTreeMap::<String, Vec<String>>::new();
     for (key, rollout) in &observed {
-        lines.push(format!(
-            "Going by today's pods, one of {} takes {}.",
-            rollout.title(),
-            phases(script.timing(Some(key)))
-        ));
+        alike.entry(phases(script.timing(Some(key)))).or_default().push(rollout.title());
     }
+    lines.extend(
+        alike
+            .iter()
+            .map(|(phases, titles)| format!("Going by today's pods, one of {} takes {phases}.", listed(titles))),
+    );
     if observed.len() < rollouts.iter().filter(|(_, own)| !own.is_idle()).count() {
         let hint = if script.options.startup.is_none() { " Set --startup for real times." } else { "" };
         lines.push(format!("A pod takes {}.{hint}", phases(script.timing(None))));

@@ -16,7 +16,7 @@ use crate::app::Timing;
 use crate::apply::{MANAGER, do_without_outsiders};
 use crate::json::{items, remove, text};
 use crate::options::Platform;
-use crate::workload;
+use crate::{storage, workload};
 
 /// What to read in all of the cluster. Pods of other namespaces take up room.
 pub const CLUSTER_WIDE: [Resource; 9] = [
@@ -90,7 +90,23 @@ impl Live {
             ledger.put(resource.clone(), value);
             ledger.take_changes();
         }
+        // Without its volume, a bound claim would be lost.
+        let claims = self.state.all(Resource::PersistentVolumeClaims);
+        for claim in claims.filter(|_| self.unread.contains(&Resource::PersistentVolumes)) {
+            if let Some(name) = claim.to_value()["spec"]["volumeName"].as_str() {
+                ledger.put(Resource::PersistentVolumes, storage::volume_for(claim, name));
+            }
+        }
         ledger.state().clone()
+    }
+
+    /// Where something could not be read: the objects that name what must be invented, such as their nodes and classes.
+    pub(crate) fn clues(&self) -> Vec<Value> {
+        let workloads = workload::all(&self.state);
+        let namespaces: BTreeSet<_> = workload::all(&self.state).map(|own| own.namespace()).collect();
+        let pods = namespaces.iter().flat_map(|name| self.state.in_namespace(Resource::Pods, name));
+        let objects = workloads.chain(pods).chain(self.state.all(Resource::PersistentVolumeClaims));
+        objects.take_while(|_| !self.unread.is_empty()).map(|object| object.to_value()).collect()
     }
 
     /// The uids of the pods that are not ready, and not just starting.

@@ -1,4 +1,4 @@
-//! Invents the nodes of a cluster that is not live, so that they suit the manifests.
+//! Invents the nodes of a cluster that is not live or does not show its own, so that they suit the manifests.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,8 +27,10 @@ pub fn invent(sets: [&[&Value]; 2], options: &Options, assumptions: &mut Vec<Str
     let cpu = options.node_cpu.unwrap_or(Quantity::from_units(32));
     let memory = options.node_memory.unwrap_or(Quantity::from_bytes(128 << 30));
     let zones = options.zones.map_or(USUAL_COUNT, |zones| zones as usize);
+    let occupied: BTreeSet<_> = specs.iter().filter_map(|spec| spec["nodeName"].as_str()).collect();
+    let least = USUAL_COUNT.max(occupied.len());
     let enough =
-        || sets.map(|set| needed(set, cpu, memory)).into_iter().fold(USUAL_COUNT, usize::max).next_multiple_of(zones);
+        || sets.map(|set| needed(set, cpu, memory)).into_iter().fold(least, usize::max).next_multiple_of(zones);
     let count = options.nodes.map_or_else(enough, |nodes| nodes as usize).min(MOST_NODES as usize);
 
     let mut wishes: Vec<Wish> = specs.iter().map(|spec| wish(spec)).collect();
@@ -89,7 +91,8 @@ fn needed(manifests: &[&Value], cpu: Quantity, memory: Quantity) -> usize {
         // More nodes do not help a pod that fits on none.
         (largest <= 1.0).then(|| manifest["spec"]["replicas"].as_f64().unwrap_or(1.0) / (1.0 / largest).floor())
     };
-    ((2.0 * manifests.iter().filter_map(share).sum::<f64>()).ceil() as usize).min(MOST_NODES as usize)
+    let is_own = |manifest: &&&Value| manifest["kind"] != "Pod" || manifest["metadata"]["ownerReferences"].is_null();
+    ((2.0 * manifests.iter().filter(is_own).filter_map(share).sum::<f64>()).ceil() as usize).min(MOST_NODES as usize)
 }
 
 fn wish(spec: &Value) -> Wish<'_> {

@@ -110,7 +110,8 @@ impl<'a> Rehearsal<'a> {
         let mut stage = Stage::new(state, now, platform, app);
         stage.settle()?;
 
-        let (mut assumptions, old_values, new_values) = (Vec::new(), values(old), values(new));
+        let (mut assumptions, new_values, clues) = (Vec::new(), values(new), live.map(Live::clues).unwrap_or_default());
+        let old_values: Vec<_> = values(old).into_iter().chain(&clues).collect();
         let setting = Setting { namespace, platform, unread: live.map(|live| &live.unread[..]) };
         let has_nodes =
             stage.state().count(Resource::Nodes) > 0 || old_values.iter().any(|value| value["kind"] == "Node");
