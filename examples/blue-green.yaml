@@ -19,6 +19,8 @@ spec:
           image: localhost/muster-hello:v1
           ports:
             - containerPort: 8080
+          readinessProbe:
+            httpGet: {path: /, port: 8080}
 ---
 apiVersion: v1
 kind: Service

@@ -39,7 +39,10 @@ spec:
       labels: {app: hello-v1}
     spec:
       containers:
-        - {name: hello, image: "localhost/muster-hello:v1"}
+        - name: hello
+          image: localhost/muster-hello:v1
+          readinessProbe:
+            httpGet: {path: /, port: 8080}
 ---
 apiVersion: v1
 kind: Service
@@ -48,7 +51,7 @@ metadata:
 spec:
   selector: {app: hello-v1}
   ports:
-    - {port: 80, targetPort: 8080}
+    - {port: 80, targetPort: 8080, appProtocol: http}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -62,7 +65,10 @@ spec:
       labels: {app: hello-v2}
     spec:
       containers:
-        - {name: hello, image: "localhost/muster-hello:v2"}
+        - name: hello
+          image: localhost/muster-hello:v2
+          readinessProbe:
+            httpGet: {path: /, port: 8080}
 ---
 apiVersion: v1
 kind: Service
@@ -71,4 +77,4 @@ metadata:
 spec:
   selector: {app: hello-v2}
   ports:
-    - {port: 80, targetPort: 8080}
+    - {port: 80, targetPort: 8080, appProtocol: http}

@@ -104,7 +104,7 @@ mod tests {
         let pod = |name| json!({"metadata": {"name": name, "ownerReferences": [set.as_controller()]}});
         let [first, second] = ["a", "b"].map(|name| ledger.put(Resource::Pods, pod(name)));
         let mut streaks_after = |failing, ledger: &mut Ledger| {
-            ledger.put_status(failing, &json!({"phase": "Failed"}));
+            ledger.put_status(failing, &muster_model::encoded(&json!({"phase": "Failed"})));
             for change in ledger.take_changes() {
                 back_off.notice(&change, &World::new(ledger.state(), Time::EPOCH));
             }

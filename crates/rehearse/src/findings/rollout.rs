@@ -167,6 +167,7 @@ impl Examiner<'_> {
 
     fn explain_standstill(&mut self, subject: &Subject) {
         let (spec, lost) = (subject.workload.spec, &self.evidence.stage.watch.lost_nodes);
+        let is_lost = |pod: &&Ref| lost.contains(&pod.node);
         if spec.paused {
             let fix = "Remove `paused`, or run `kubectl rollout resume` when it should go on.";
             self.error(
@@ -175,14 +176,21 @@ impl Examiner<'_> {
                 "The rollout is paused, so `rollout status` waits until someone lets it go on.",
                 fix,
             );
-        } else if workload::pods(subject.workload.object, self.evidence.after).any(|pod| lost.contains(&pod.node)) {
-            let fix = "Once sure that the node is off, taint it node.kubernetes.io/out-of-service, or delete the Node.";
-            self.error(
-                "pod-not-replaced",
-                subject.at("kind"),
-                "A pod on the dead node is never confirmed gone, so nothing replaces it.",
-                fix,
-            );
+        } else if let Some(pod) = workload::pods(subject.workload.object, self.evidence.after)
+            .filter(is_lost)
+            .min_by_key(|pod| pod.meta.is_deleting())
+        {
+            let (cause, fix) = match pod.meta.is_deleting() {
+                true => (
+                    "A pod on the dead node is never confirmed gone, so nothing replaces it.",
+                    "Once sure that the node is off, taint it node.kubernetes.io/out-of-service, or delete the Node.",
+                ),
+                false => (
+                    "Pods stay on a dead node: none is evicted while most nodes are down, or while it tolerates that.",
+                    "Spread the nodes over three zones or more, and bound any toleration of node.kubernetes.io/unreachable.",
+                ),
+            };
+            self.error("pod-not-replaced", subject.at("kind"), cause, fix);
         } else if subject.rollout.seconds.is_some() {
             let deadline = time(spec.progress_deadline_seconds as f64);
             let cause = format!(

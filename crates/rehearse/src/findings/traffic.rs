@@ -131,7 +131,11 @@ impl Examiner<'_> {
                 number(qps),
             );
             let field = if needed > rollout.replicas { "spec.replicas" } else { field };
-            self.error("overload", subject.at(field), cause, subject.way_to_keep(needed, self.evidence));
+            let fix = match dip {
+                None if needed <= rollout.replicas => "Mend what keeps its pods from serving.".into(),
+                _ => subject.way_to_keep(needed, self.evidence),
+            };
+            self.error("overload", subject.at(field), cause, fix);
         }
     }
 

@@ -165,6 +165,9 @@ fn a_fix_suits_the_workload() {
         (fix(deployment(3), huge, ""), "Add a node"),
         (fix(change("DaemonSet"), "{}", "--fault=bad-image --as=muster"), "Nothing rolls it back"),
         (fix(change("DaemonSet"), "{}", "--qps=9 --pod-qps=1"), "Run it on at least 9 nodes"),
+        (fix(deployment(3), "{}", "--fault=zone-loss --zones=1"), "Spread the nodes over three zones"),
+        (fix(change("StatefulSet").spec("replicas: 3"), "{}", "--fault=node-loss"), "Once sure that the node is off"),
+        (deployment(2).install("--fault=bad-image --qps=1 --pod-qps=1").findings.remove(1).fix, "Mend what keeps"),
         (fix(scaled, "{}", "--qps=9 --pod-qps=1"), "Have autoscaler web keep at least 9"),
     ] {
         assert!(fix.starts_with(start), "{fix}");
