@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -13,18 +12,21 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use crate::Failure;
 use crate::client::Client;
 use crate::counting::Tally;
+use crate::pace::Pace;
+use crate::room::Guest;
 use crate::upstream::{Path, Upstream, unwatched};
-use crate::watched::Activity;
 
 /// How much of a body is kept, in case an HTTP/2 server turns the request away unread.
 const LONGEST_RECORDING: usize = 64 * 1024;
 /// What a kept frame costs beside its bytes.
 const FRAME_COST: usize = 256;
+/// An HTTP/2 client has to take this much of an answer within the time limit. It is the size of a frame.
+const PORTION: usize = 16 * 1024;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Failure>>>;
 
 pub enum Upload {
-    Direct(Incoming, Arc<Activity>),
+    Direct(Incoming, Rc<Pace>),
     Recorded { recording: Recording, reader: u32, position: usize },
 }
 
@@ -99,9 +101,10 @@ impl Body for Upload {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context) -> Polled {
         match self.get_mut() {
-            Self::Direct(body, activity) => {
+            Self::Direct(_, pace) if pace.is_broken() => Poll::Ready(Some(Err("the client has stalled".into()))),
+            Self::Direct(body, pace) => {
                 let polled = Pin::new(body).poll_frame(context);
-                activity.awaits_body.store(polled.is_pending(), Relaxed);
+                pace.see_upload(&polled, context);
                 polled.map_err(Into::into)
             }
             Self::Recorded { recording, reader, position } => match &mut *recording.0.borrow_mut() {
@@ -130,11 +133,23 @@ impl Body for Upload {
 }
 
 /// A request that is under way. It lasts until the body of its answer is dropped.
-pub struct Visit(pub Rc<Client>);
+pub struct Visit {
+    pub client: Rc<Client>,
+    pub pace: Rc<Pace>,
+    /// An HTTP/2 stream counts towards its address's share, since it may take a connection to a pod.
+    stream: Option<Arc<Guest>>,
+}
+
+impl Visit {
+    pub fn new(client: Rc<Client>, is_http2: bool) -> Self {
+        let pace = is_http2.then(Pace::of_stream).flatten().unwrap_or_else(|| client.pace.clone());
+        Self { pace, stream: is_http2.then(|| client.guest.clone()), client }
+    }
+}
 
 impl Drop for Visit {
     fn drop(&mut self) {
-        self.0.activity.end_request();
+        self.client.activity.end_request();
     }
 }
 
@@ -147,9 +162,9 @@ pub struct Relay {
 }
 
 pub struct Answer {
-    /// Without one, the proxy itself answers with `text`.
     pub relay: Option<Relay>,
-    pub text: &'static str,
+    /// Goes first: the proxy's own text, or the rest of a large frame.
+    pub unsent: Bytes,
     pub visit: Visit,
 }
 
@@ -162,10 +177,27 @@ impl Relay {
             polled = if is_over { body.poll_frame(context) } else { body.poll_frame(&mut unwatched()) };
         }
         if let (Some(tally), Poll::Ready(Some(frame))) = (&mut self.tally, &polled) {
-            tally.is_error |= frame.is_err();
+            if frame.is_err() {
+                tally.see_failure();
+            }
             frame.iter().filter_map(Frame::trailers_ref).for_each(|trailers| tally.see_fields(trailers));
         }
         polled.map_err(Into::into)
+    }
+}
+
+impl Answer {
+    fn poll(&mut self, context: &mut Context) -> Polled {
+        if self.unsent.is_empty() {
+            let Some(relay) = &mut self.relay else { return Poll::Ready(None) };
+            match ready!(relay.poll(context)).transpose()?.map(Frame::into_data) {
+                Some(Ok(data)) => self.unsent = data,
+                other => return Poll::Ready(other.and_then(Result::err).map(Ok)),
+            }
+        }
+        let is_too_much = self.visit.stream.is_some() && self.unsent.len() > PORTION;
+        let data = if is_too_much { self.unsent.split_to(PORTION) } else { std::mem::take(&mut self.unsent) };
+        Poll::Ready(Some(Ok(Frame::data(data))))
     }
 }
 
@@ -174,22 +206,20 @@ impl Body for Answer {
     type Error = Failure;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Polled {
-        match &mut self.relay {
-            Some(relay) => relay.poll(context),
-            None => Poll::Ready(
-                Some(std::mem::take(&mut self.text))
-                    .filter(|text| !text.is_empty())
-                    .map(|text| Ok(Frame::data(text.into()))),
-            ),
+        let polled = Answer::poll(&mut self, context);
+        if self.visit.stream.is_some() {
+            self.visit.pace.see_download(polled.is_ready());
         }
+        polled
     }
 
     fn is_end_stream(&self) -> bool {
-        self.relay.as_ref().map_or(self.text.is_empty(), |relay| relay.body.is_end_stream())
+        self.unsent.is_empty() && self.relay.as_ref().is_none_or(|relay| relay.body.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.relay.as_ref().map_or(SizeHint::with_exact(self.text.len() as u64), |relay| relay.body.size_hint())
+        let coming = self.relay.as_ref().map_or(Some(0), |relay| relay.body.size_hint().exact());
+        coming.map_or_else(SizeHint::default, |size| SizeHint::with_exact(size + self.unsent.len() as u64))
     }
 }
 
@@ -197,7 +227,7 @@ impl Drop for Answer {
     fn drop(&mut self) {
         if let Some(Relay { body, path, upstream, .. }) = self.relay.take().filter(|relay| !relay.path.is_http2) {
             drop(body);
-            let local = &self.visit.0.local;
+            let local = &self.visit.client.local;
             local.idle.keep(path, upstream, &local.table.borrow());
         }
     }

@@ -12,12 +12,13 @@ use muster_services::addresses::{GATEWAY, POD_RANGE, SERVICE_RANGE};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::exchange;
+use crate::pace::Pace;
+use crate::room::{Guest, Place};
 use crate::table::{Pool, Table};
 use crate::upstream::Origin;
 use crate::watched::{Activity, HEAD_TICKS, Verdict, Watched};
@@ -25,12 +26,14 @@ use crate::worker::Local;
 
 pub struct Client {
     pub local: Rc<Local>,
-    pub address: Ipv4Addr,
+    pub guest: Arc<Guest>,
     pub door: Door,
     pub activity: Arc<Activity>,
+    /// For HTTP/1. Each HTTP/2 stream has its own.
+    pub pace: Rc<Pace>,
     /// The connection ends after the current answer.
     pub must_leave: Cell<bool>,
-    _place: OwnedSemaphorePermit,
+    _place: Place,
 }
 
 /// What the client connected to.
@@ -57,20 +60,16 @@ fn listener_door(port: u16, client: Ipv4Addr, table: &Table) -> Option<Door> {
 }
 
 /// Starts the task of a connection that came in on the socket of `socket`.
-pub fn welcome(
-    local: &Rc<Local>,
-    stream: TcpStream,
-    address: Ipv4Addr,
-    socket: SocketAddrV4,
-    place: OwnedSemaphorePermit,
-) {
+pub fn welcome(local: &Rc<Local>, stream: TcpStream, socket: SocketAddrV4, guest: Arc<Guest>, place: Place) {
     let table = local.table.borrow();
     let is_service = socket == local.settings.service_address;
-    let door = if is_service { service_door(&stream, &table) } else { listener_door(socket.port(), address, &table) };
+    let door =
+        if is_service { service_door(&stream, &table) } else { listener_door(socket.port(), guest.address, &table) };
     let Some(door) = door else { return };
     let client = Client {
         local: local.clone(),
-        address,
+        guest,
+        pace: Rc::default(),
         door,
         activity: Arc::default(),
         must_leave: false.into(),
@@ -102,7 +101,7 @@ async fn serve(client: Client, stream: impl AsyncRead + AsyncWrite + Send + Unpi
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            () = &mut tick => match client.activity.tick() {
+            () = &mut tick => match client.activity.tick(client.pace.awaits_body()) {
                 Verdict::TooSlow => return,
                 Verdict::Fine if client.has_door(&local.table.borrow()) => {}
                 _ => connection.as_mut().graceful_shutdown(),
@@ -123,17 +122,18 @@ impl Client {
     /// As whom to connect to a backend. The pod sees the address that the node's rules would show it, and where
     /// that is the node's, the client's is needed only for NetworkPolicies to judge.
     pub fn origin(&self, pool: &Pool, backend: SocketAddrV4, is_guarded: bool) -> Origin {
+        let address = self.guest.address;
         let is_shown = match &self.door {
-            Door::Service(frontend, _) if SERVICE_RANGE.contains(frontend.ip()) => POD_RANGE.contains(&self.address),
+            Door::Service(frontend, _) if SERVICE_RANGE.contains(frontend.ip()) => POD_RANGE.contains(&address),
             Door::Service(..) => !pool.route.masquerade,
             Door::Listener { .. } => false,
         };
-        if self.address == GATEWAY || self.address.is_loopback() || self.address == *backend.ip() {
+        if address == GATEWAY || address.is_loopback() || address == *backend.ip() {
             Origin::Node
         } else if is_shown {
-            Origin::Shown(self.address)
+            Origin::Shown(address)
         } else if is_guarded {
-            Origin::Disguised(self.address)
+            Origin::Disguised(address)
         } else {
             Origin::Node
         }

@@ -1,6 +1,7 @@
 //! Counts the requests of each revision while a rollout splits traffic.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -10,6 +11,8 @@ use muster_model::Text;
 use muster_services::split::{Applied, Counts};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+use crate::pace::Pace;
 
 /// The gRPC statuses that blame the server: unknown, deadline exceeded, unimplemented, internal, unavailable, data loss.
 const GRPC_FAULTS: [&str; 6] = ["2", "4", "12", "13", "14", "15"];
@@ -33,18 +36,20 @@ impl Counter {
     }
 }
 
-/// One request. It counts when it is dropped, so one that the client gives up on still shows as slow.
+/// One request. It counts when it is dropped, so one that the client gives up on still shows as slow. What a slow or
+/// broken client causes does not count: anyone could abort a release with it.
 pub struct Tally {
     counter: Option<Arc<Counter>>,
     hash: Text,
+    pace: Rc<Pace>,
     began: Instant,
     latency: Option<Duration>,
-    pub is_error: bool,
+    is_error: bool,
 }
 
 impl Tally {
-    pub fn begin(counter: Arc<Counter>, hash: Text) -> Box<Self> {
-        Box::new(Self { counter: Some(counter), hash, began: Instant::now(), latency: None, is_error: false })
+    pub fn begin(counter: Arc<Counter>, hash: Text, pace: Rc<Pace>) -> Box<Self> {
+        Box::new(Self { counter: Some(counter), hash, pace, began: Instant::now(), latency: None, is_error: false })
     }
 
     /// The request never reached the pod, through no fault of the pod's.
@@ -52,8 +57,20 @@ impl Tally {
         self.counter = None;
     }
 
+    /// The pod could not be reached, or broke off.
+    pub fn see_failure(&mut self) {
+        self.is_error |= !self.pace.is_broken();
+    }
+
+    fn stop_clock(&mut self) -> Duration {
+        *self.latency.get_or_insert_with(|| {
+            self.counter.take_if(|_| self.pace.is_client_at_fault());
+            self.pace.heard_at().map_or(self.began, |heard| heard.max(self.began)).elapsed()
+        })
+    }
+
     pub fn see_head<B>(&mut self, response: &http::Response<B>) {
-        self.latency = Some(self.began.elapsed());
+        self.stop_clock();
         self.is_error = response.status().is_server_error();
         self.see_fields(response.headers());
     }
@@ -66,8 +83,8 @@ impl Tally {
 
 impl Drop for Tally {
     fn drop(&mut self) {
+        let latency = self.stop_clock();
         let Some(counter) = &self.counter else { return };
-        let latency = self.latency.unwrap_or_else(|| self.began.elapsed());
         counter.counts.lock().entry(self.hash.clone()).or_default().record(latency, self.is_error);
         if !counter.has_news.swap(true, Ordering::SeqCst) {
             counter.news.notify_one();

@@ -9,7 +9,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use http::header::{CONNECTION, CONTENT_TYPE, LOCATION};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -29,7 +29,9 @@ const BAD_ROUTE: Refusal =
     Refusal(StatusCode::INTERNAL_SERVER_ERROR, "The route is not valid; see its status or events.\n");
 const NO_BACKEND: Refusal = Refusal(StatusCode::SERVICE_UNAVAILABLE, "No pod is ready, or none can be reached.\n");
 const NO_ANSWER: Refusal = Refusal(StatusCode::BAD_GATEWAY, "The pod gave no valid answer.\n");
-const FULL: Refusal = Refusal(StatusCode::SERVICE_UNAVAILABLE, "The proxy has too many connections.\n");
+const FULL: Refusal =
+    Refusal(StatusCode::SERVICE_UNAVAILABLE, "The proxy has too many connections, or too many from this address.\n");
+const BAD_BODY: Refusal = Refusal(StatusCode::BAD_REQUEST, "The request's body is not valid.\n");
 const LOOP: Refusal = Refusal(StatusCode::LOOP_DETECTED, "The endpoint is the proxy itself.\n");
 const TOO_LATE: Refusal = Refusal(StatusCode::GATEWAY_TIMEOUT, "The pod did not answer in time.\n");
 
@@ -65,18 +67,18 @@ fn route(client: &Client, request: &mut Request<Incoming>) -> Result<Course, Ref
 /// Where to try next. It is chosen from the table of that moment, and connected to with no wait in between, so no
 /// backend gets anything new once the thread has confirmed its withdrawal.
 fn choose(
-    client: &Client,
+    Visit { client, pace, .. }: &Visit,
     pool: &Text,
     request: &Request<Upload>,
     failed: &[SocketAddrV4],
 ) -> Option<(Path, Option<Box<Tally>>)> {
     let table = client.local.table.borrow();
     let choose = |table: &Table, pool: &Pool| {
-        let backend = table.choose(pool, client.address, request.headers(), failed)?;
+        let backend = table.choose(pool, client.guest.address, request.headers(), failed)?;
         let is_http2 = pool.route.http.as_ref().is_some_and(|http| http.is_h2c);
         Some((
             Path { backend, origin: client.origin(pool, backend, table.is_guarded), is_http2 },
-            table.tally(pool, &backend),
+            table.tally(pool, &backend, pace),
         ))
     };
     let Door::Service(frontend, last) = &client.door else { return choose(&table, table.pools.get(pool)?) };
@@ -90,38 +92,39 @@ fn choose(
 
 /// Tries again only with a request that provably never reached an app.
 async fn forward(
-    client: &Client,
+    visit: &Visit,
     pool: &Text,
     mut request: Request<Upload>,
     is_upgrade: bool,
 ) -> Result<Response<Relay>, Refusal> {
+    let client = &visit.client;
     let (mut failed, mut speaks_http2, idle) = (Vec::new(), None, &client.local.idle);
     for _ in 0..MOST_TRIES {
-        let chosen = (failed.len() < MOST_FAILURES).then(|| choose(client, pool, &request, &failed)).flatten();
+        let chosen = (failed.len() < MOST_FAILURES).then(|| choose(visit, pool, &request, &failed)).flatten();
         let (mut path, mut tally) = chosen.ok_or(NO_BACKEND)?;
         if speaks_http2.is_none() {
             let is_http2 = !is_upgrade && (path.is_http2 || headers::is_grpc(&request));
             headers::translate(&mut request, *speaks_http2.insert(is_http2))?;
         }
         path.is_http2 = speaks_http2 == Some(true);
-        let mut blame = |is_error| tally.iter_mut().for_each(|tally| tally.is_error = is_error);
         let mut upstream = match idle.take(&path) {
             Some(kept) => kept,
             None => {
                 if client.local.table.borrow().leads_back(path.backend) {
+                    tally.iter_mut().for_each(|tally| tally.see_failure());
                     return Err(LOOP);
                 }
-                let Ok(place) = client.local.room.clone().try_acquire_owned() else {
+                let Some(place) = client.guest.take_place() else {
                     tally.iter_mut().for_each(|tally| tally.cancel());
                     return Err(FULL);
                 };
                 let Ok(fresh) = Box::pin(Upstream::connect(path, place)).await else {
-                    blame(true);
+                    tally.iter_mut().for_each(|tally| tally.see_failure());
                     failed.push(path.backend);
                     continue;
                 };
-                if let Upstream::Http2(sender) = &fresh {
-                    idle.keep(path, Upstream::Http2(sender.clone()), &client.local.table.borrow());
+                if let Some(shared) = fresh.share() {
+                    idle.keep(path, shared, &client.local.table.borrow());
                 }
                 fresh
             }
@@ -139,8 +142,8 @@ async fn forward(
                 idle.forget(&path);
             }
             Err(None) => {
-                blame(true);
-                return Err(NO_ANSWER);
+                tally.iter_mut().for_each(|tally| tally.see_failure());
+                return Err(if visit.pace.is_broken() { BAD_BODY } else { NO_ANSWER });
             }
         }
     }
@@ -155,10 +158,11 @@ async fn tunnel(_client: Rc<Client>, near: OnUpgrade, far: OnUpgrade, mut upstre
 }
 
 async fn serve(
-    client: &Rc<Client>,
+    visit: &Visit,
     mut request: Request<Incoming>,
     had_length: bool,
 ) -> Result<Response<Option<Relay>>, Refusal> {
+    let client = &visit.client;
     let upgrade = headers::admit(&mut request, had_length)?.then(|| hyper::upgrade::on(&mut request));
     let course = route(client, &mut request)?;
     let mut response = Response::new(None);
@@ -166,8 +170,8 @@ async fn serve(
         *response.status_mut() = status;
         response.headers_mut().insert(LOCATION, location);
     } else {
-        let request = request.map(|body| Upload::Direct(body, client.activity.clone()));
-        let forwarded = forward(client, &course.pool, request, upgrade.is_some());
+        let request = request.map(|body| Upload::Direct(body, visit.pace.clone()));
+        let forwarded = forward(visit, &course.pool, request, upgrade.is_some());
         let answered = match course.timeout {
             Some(limit) => Box::pin(tokio::time::timeout(limit, forwarded)).await.unwrap_or(Err(TOO_LATE)),
             None => forwarded.await,
@@ -183,20 +187,24 @@ async fn serve(
 }
 
 pub async fn answer(client: Rc<Client>, request: Request<Incoming>) -> Result<Response<Answer>, Infallible> {
-    let had_length = client.activity.begin_request();
-    let visit = Visit(client);
-    let (mut response, text) = match serve(&visit.0, request, had_length).await {
+    let is_http2 = request.version() == Version::HTTP_2;
+    let had_length = client.activity.begin_request(is_http2);
+    let visit = Visit::new(client, is_http2);
+    visit.pace.begin_request(headers::is_grpc(&request));
+    let (mut response, text) = match serve(&visit, request, had_length).await {
         Ok(response) => (response, ""),
         Err(Refusal(status, text)) => {
             let mut response = Response::new(None);
             *response.status_mut() = status;
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-            visit.0.must_leave.update(|must| must || status == StatusCode::BAD_REQUEST);
+            let is_malformed = matches!(status, StatusCode::BAD_REQUEST | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
+            visit.client.must_leave.update(|must| must || is_malformed);
             (response, text)
         }
     };
-    if visit.0.must_leave.get() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+    if visit.client.must_leave.get() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    Ok(response.map(|relay| Answer { relay, text, visit }))
+    visit.pace.begin_answer();
+    Ok(response.map(|relay| Answer { relay, unsent: text.into(), visit }))
 }

@@ -4,12 +4,15 @@ use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, Entry, HOST
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
 
+pub const LARGEST_HEAD: usize = 64 * 1024;
+
 /// An answer of the proxy's own.
 #[derive(Clone, Copy)]
 pub struct Refusal(pub StatusCode, pub &'static str);
 
 pub const BAD_TARGET: Refusal = Refusal(StatusCode::BAD_REQUEST, "The request's host or path is not valid.\n");
 const AMBIGUOUS: Refusal = Refusal(StatusCode::BAD_REQUEST, "The request's length is ambiguous.\n");
+const TOO_LARGE: Refusal = Refusal(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "The request's head is too large.\n");
 const NO_TUNNELS: Refusal = Refusal(StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not served.\n");
 
 fn tokens(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
@@ -47,7 +50,10 @@ pub fn admit<B>(request: &mut Request<B>, had_length: bool) -> Result<bool, Refu
         return Err(NO_TUNNELS);
     }
     let (mut hosts, mut codings, mut upgrade) = (0, 0, None);
+    // Hyper lets a larger head through if it came in few reads.
+    let mut size = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
     for (name, value) in request.headers() {
+        size += name.as_str().len() + value.len();
         match *name {
             HOST => hosts += 1,
             TRANSFER_ENCODING if value.as_bytes().eq_ignore_ascii_case(b"chunked") => codings += 1,
@@ -56,6 +62,9 @@ pub fn admit<B>(request: &mut Request<B>, had_length: bool) -> Result<bool, Refu
             UPGRADE if !tokens(value).any(|token| token.eq_ignore_ascii_case(b"h2c")) => upgrade = Some(value.clone()),
             _ => {}
         }
+    }
+    if size > LARGEST_HEAD {
+        return Err(TOO_LARGE);
     }
     if codings > 1 || (codings == 1 && had_length) {
         return Err(AMBIGUOUS);

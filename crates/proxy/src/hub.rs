@@ -8,17 +8,15 @@ use std::time::Duration;
 
 use muster_rootless::Port;
 use muster_services::addresses::GATEWAY;
-use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::counting::Counter;
+use crate::room::Room;
 use crate::table::{Table, replace};
 use crate::worker::{self, Order};
-use crate::{Settings, Status, Update, tls};
+use crate::{Settings, Status, Update, cores, tls};
 
-const MOST_THREADS: usize = 16;
-const MOST_CONNECTIONS: u64 = 131_072;
 const BACKLOG: i32 = 4096;
 /// Nothing announces that a port has become free.
 const BIND_RETRY: Duration = Duration::from_secs(1);
@@ -30,7 +28,7 @@ pub struct Proxy {
     threads: Vec<mpsc::Sender<Order>>,
     /// Each address that is asked for, with the error if it is not open.
     ports: BTreeMap<SocketAddrV4, Option<String>>,
-    room: Arc<Semaphore>,
+    room: Arc<Room>,
     news: Arc<Notify>,
 }
 
@@ -55,16 +53,12 @@ fn on_the_machine(outer: SocketAddrV4) -> Option<Port> {
 
 impl Proxy {
     pub fn new(settings: Settings) -> Self {
-        // A third of the descriptors stay free for the rest of the process.
-        let room =
-            getrlimit(Resource::Nofile).current.map_or(MOST_CONNECTIONS, |files| MOST_CONNECTIONS.min(files / 3 * 2));
-        let room = Arc::new(Semaphore::new(room as usize));
         Self {
             settings,
             table: Table::default(),
             threads: Vec::new(),
             ports: BTreeMap::new(),
-            room,
+            room: Room::new(settings.places),
             news: Arc::default(),
         }
     }
@@ -133,9 +127,8 @@ impl Proxy {
 
     fn start_threads(&mut self) -> io::Result<()> {
         if self.threads.is_empty() {
-            let count = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
-            self.threads =
-                (0..count).map(|_| worker::start(self.settings, self.room.clone())).collect::<io::Result<_>>()?;
+            let start = |cores| worker::start(self.settings, self.room.clone(), cores);
+            self.threads = cores::of_each_thread().into_iter().map(start).collect::<io::Result<_>>()?;
         }
         Ok(())
     }

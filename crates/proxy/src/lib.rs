@@ -6,11 +6,15 @@
 
 mod bodies;
 mod client;
+mod cores;
 mod counting;
 mod exchange;
 mod filters;
 mod headers;
 mod hub;
+mod idle;
+mod pace;
+mod room;
 mod table;
 mod tls;
 mod upstream;
@@ -28,12 +32,15 @@ use muster_model::Text;
 use muster_services::Route;
 use muster_services::addresses::{GATEWAY, PROXY_LISTEN_PORT};
 use muster_services::split::Report;
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 /// The firewall marks of connections that the proxy opens from a client's address. The node's rules judge them as
 /// the client's own, and bring the replies back. The pod sees that address, or the node's.
 pub const MARK_SHOWN: u32 = 0x6d00_0001;
 pub const MARK_DISGUISED: u32 = 0x6d00_0002;
+
+const MOST_PLACES: u64 = 131_072;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -43,11 +50,19 @@ pub struct Settings {
     pub service_address: SocketAddrV4,
     /// The unit of all time limits on clients.
     pub tick: Duration,
+    /// How many connections there may be, to clients and pods together.
+    pub places: usize,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { service_address: SocketAddrV4::new(GATEWAY, PROXY_LISTEN_PORT), tick: Duration::from_secs(5) }
+        // A third of the descriptors stay free for the rest of the process.
+        let places = getrlimit(Resource::Nofile).current.map_or(MOST_PLACES, |files| MOST_PLACES.min(files / 3 * 2));
+        Self {
+            service_address: SocketAddrV4::new(GATEWAY, PROXY_LISTEN_PORT),
+            tick: Duration::from_secs(5),
+            places: places as usize,
+        }
     }
 }
 

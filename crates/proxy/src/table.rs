@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use tokio_rustls::TlsAcceptor;
 
 use crate::counting::{Counter, Tally};
+use crate::pace::Pace;
 
 /// As many as the node's rules remember.
 const MOST_STICKY_CLIENTS: usize = 65_535;
@@ -153,9 +155,9 @@ impl Table {
         self.frontends.contains_key(&backend) || (is_own_port && !is_pod && is_node().unwrap_or(false))
     }
 
-    pub fn tally(&self, pool: &Pool, backend: &SocketAddrV4) -> Option<Box<Tally>> {
+    pub fn tally(&self, pool: &Pool, backend: &SocketAddrV4, pace: &Rc<Pace>) -> Option<Box<Tally>> {
         let split = pool.route.split.as_ref()?;
         let share = split.shares.iter().find(|share| share.backends.binary_search(backend).is_ok())?;
-        Some(Tally::begin(self.counters.get(&split.policy)?.clone(), share.hash.clone()))
+        Some(Tally::begin(self.counters.get(&split.policy)?.clone(), share.hash.clone(), pace.clone()))
     }
 }

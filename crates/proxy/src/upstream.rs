@@ -1,7 +1,6 @@
-//! Connections to pods, and the idle ones that a thread keeps.
+//! A connection to a pod.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::RefCell;
 use std::error::Error;
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -15,26 +14,20 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
 use socket2::SockRef;
-use tokio::net::TcpSocket;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::bodies::Upload;
-use crate::table::Table;
-use crate::worker::OnThisThread;
+use crate::room::Place;
 use crate::{Failure, MARK_DISGUISED, MARK_SHOWN};
 
 /// A SYN that a full backlog dropped comes again after one second, and at the latest after three.
 const CONNECT_PATIENCE: Duration = Duration::from_millis(3500);
-/// An idle HTTP/1 connection is closed at its second sweep, before any common server would close it (gunicorn does
-/// after 2 s). A request that crossed the server's close could not be proven unsent. HTTP/2 has no such race.
-const SWEEP: Duration = Duration::from_millis(500);
-const HTTP1_SWEEPS: u64 = 2;
-const HTTP2_SWEEPS: u64 = 60;
 /// Clients share an HTTP/2 connection to a pod, so the streams of slow ones must not be able to fill its window.
 const STREAM_WINDOW: u32 = 256 * 1024;
 const CONNECTION_WINDOW: u32 = 1 << 30;
+const MOST_STREAMS: usize = (CONNECTION_WINDOW / STREAM_WINDOW / 2) as usize;
 
 /// As whom the proxy connects.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +49,17 @@ pub struct Path {
 pub enum Upstream {
     /// It has no task: whoever holds it must [`Upstream::drive`] it. The second part is gone once it has closed.
     Http1(http1::SendRequest<Upload>, Option<Pin<Box<dyn Future<Output = hyper::Result<()>>>>>),
-    Http2(http2::SendRequest<Upload>),
+    /// Each open stream has a reference to the connection, and so have its task and the idle list.
+    Http2(http2::SendRequest<Upload>, Rc<RefCell<http2::Connection<TokioIo<TcpStream>, Upload, OnThisThread>>>),
+}
+
+#[derive(Clone, Copy)]
+pub struct OnThisThread;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
+    fn execute(&self, future: F) {
+        spawn_local(future);
+    }
 }
 
 /// With the request, if it provably never reached the app.
@@ -75,12 +78,12 @@ fn is_refusal(error: &hyper::Error) -> bool {
     })
 }
 
-async fn holding<T>(_place: OwnedSemaphorePermit, connection: impl Future<Output = T>) -> T {
+async fn holding<T>(_place: Place, connection: impl Future<Output = T>) -> T {
     connection.await
 }
 
 impl Upstream {
-    pub async fn connect(path: Path, place: OwnedSemaphorePermit) -> Result<Self, Failure> {
+    pub async fn connect(path: Path, place: Place) -> Result<Self, Failure> {
         let socket = TcpSocket::new_v4()?;
         socket.set_nodelay(true)?;
         if let Origin::Shown(client) | Origin::Disguised(client) = path.origin {
@@ -94,13 +97,24 @@ impl Upstream {
             let mut builder = http2::Builder::new(OnThisThread);
             builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
             let (sender, connection) = builder.handshake(stream).await?;
-            spawn_local(holding(place, connection));
-            return Ok(Self::Http2(sender));
+            let connection = Rc::new(RefCell::new(connection));
+            let driven = connection.clone();
+            spawn_local(holding(place, poll_fn(move |context| Pin::new(&mut *driven.borrow_mut()).poll(context))));
+            return Ok(Self::Http2(sender, connection));
         }
         let mut builder = http1::Builder::new();
         let (sender, connection) =
             builder.preserve_header_case(true).title_case_headers(true).writev(false).handshake(stream).await?;
         Ok(Self::Http1(sender, Some(Box::pin(holding(place, connection.with_upgrades())))))
+    }
+
+    /// An HTTP/2 connection again, if the pod takes another stream on it. One too many would wait for some other
+    /// client's to end.
+    pub fn share(&self) -> Option<Self> {
+        let Self::Http2(sender, connection) = self else { return None };
+        let open = Rc::strong_count(connection).saturating_sub(2);
+        let has_room = open < connection.borrow().current_max_send_streams().clamp(1, MOST_STREAMS);
+        (has_room && !sender.is_closed()).then(|| Self::Http2(sender.clone(), connection.clone()))
     }
 
     /// Moves an HTTP/1 connection on, and says whether it is over.
@@ -122,7 +136,7 @@ impl Upstream {
                 });
                 response.await.map_err(|mut error| error.take_message().map(Box::new))
             }
-            Self::Http2(sender) => Box::pin(send_http2(sender, request)).await,
+            Self::Http2(sender, _) => Box::pin(send_http2(sender, request)).await,
         }
     }
 }
@@ -137,62 +151,4 @@ async fn send_http2(
         let is_unsent = error.take_message().is_some() || is_refusal(error.error());
         recording.replay().filter(|_| is_unsent).map(|body| Box::new(Request::from_parts(head, body)))
     })
-}
-
-/// Each with the sweep after which it was last used. The youngest is last.
-#[derive(Default)]
-pub struct Idle {
-    connections: RefCell<BTreeMap<Path, Vec<(Upstream, u64)>>>,
-    sweeps: Cell<u64>,
-    is_sweeping: Cell<bool>,
-}
-
-impl Idle {
-    pub fn take(&self, path: &Path) -> Option<Upstream> {
-        let mut connections = self.connections.borrow_mut();
-        let own = connections.get_mut(path)?;
-        match own.last_mut()? {
-            (Upstream::Http2(sender), used) if !sender.is_closed() => {
-                *used = self.sweeps.get();
-                Some(Upstream::Http2(sender.clone()))
-            }
-            _ => own.pop().map(|(upstream, _)| upstream),
-        }
-    }
-
-    pub fn forget(&self, path: &Path) {
-        self.connections.borrow_mut().remove(path);
-    }
-
-    /// Keeps a connection if it can take another request and its backend is still wanted.
-    pub fn keep(self: &Rc<Self>, path: Path, mut upstream: Upstream, table: &Table) {
-        upstream.drive(&mut unwatched());
-        let is_spent =
-            matches!(&upstream, Upstream::Http1(sender, connection) if connection.is_none() || !sender.is_ready());
-        if is_spent || !table.backends.contains_key(&path.backend) {
-            return;
-        }
-        self.connections.borrow_mut().entry(path).or_default().push((upstream, self.sweeps.get()));
-        if !self.is_sweeping.replace(true) {
-            spawn_local(self.clone().sweep());
-        }
-    }
-
-    pub fn keep_only(&self, table: &Table) {
-        self.connections.borrow_mut().retain(|path, _| table.backends.contains_key(&path.backend));
-    }
-
-    async fn sweep(self: Rc<Self>) {
-        while !self.connections.borrow().is_empty() {
-            sleep(SWEEP).await;
-            self.sweeps.update(|sweeps| sweeps + 1);
-            self.connections.borrow_mut().retain(|path, own| {
-                own.retain(|(_, used)| {
-                    self.sweeps.get() - used < if path.is_http2 { HTTP2_SWEEPS } else { HTTP1_SWEEPS }
-                });
-                !own.is_empty()
-            });
-        }
-        self.is_sweeping.set(false);
-    }
 }

@@ -9,15 +9,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::server::conn::auto;
+use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 
+use crate::headers::LARGEST_HEAD;
+use crate::idle::Idle;
+use crate::pace::Streams;
+use crate::room::Room;
 use crate::table::Table;
-use crate::upstream::Idle;
 use crate::{Settings, client};
 
-const LARGEST_HEAD: usize = 64 * 1024;
 const MOST_STREAMS: u32 = 256;
 
 pub struct Order {
@@ -33,34 +36,27 @@ pub struct Local {
     pub settings: Settings,
     pub table: RefCell<Arc<Table>>,
     pub idle: Rc<Idle>,
-    pub server: auto::Builder<OnThisThread>,
-    /// A place for each connection, to a client or to a pod.
-    pub room: Arc<Semaphore>,
+    pub server: auto::Builder<Streams>,
+    pub room: Arc<Room>,
     _in_use: oneshot::Sender<()>,
 }
 
-#[derive(Clone, Copy)]
-pub struct OnThisThread;
-
-impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
-    fn execute(&self, future: F) {
-        spawn_local(future);
-    }
-}
-
-pub fn start(settings: Settings, room: Arc<Semaphore>) -> io::Result<mpsc::Sender<Order>> {
+pub fn start(settings: Settings, room: Arc<Room>, cores: CpuSet) -> io::Result<mpsc::Sender<Order>> {
     let (sender, orders) = mpsc::channel(1);
-    std::thread::Builder::new().name("proxy".into()).spawn(
-        move || match tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default()) {
+    std::thread::Builder::new().name("proxy".into()).spawn(move || {
+        if let Err(error) = sched_setaffinity(None, &cores) {
+            tracing::warn!("a thread of the proxy cannot keep to its own cores: {error}");
+        }
+        match tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default()) {
             Ok(runtime) => runtime.block_on(run(settings, room, orders)),
             Err(error) => tracing::error!("cannot start a thread of the proxy: {error}"),
-        },
-    )?;
+        }
+    })?;
     Ok(sender)
 }
 
-async fn run(settings: Settings, room: Arc<Semaphore>, mut orders: mpsc::Receiver<Order>) {
-    let mut server = auto::Builder::new(OnThisThread);
+async fn run(settings: Settings, room: Arc<Room>, mut orders: mpsc::Receiver<Order>) {
+    let mut server = auto::Builder::new(Streams { tick: settings.tick });
     server.http1().max_buf_size(LARGEST_HEAD).header_read_timeout(None).auto_date_header(false);
     server.http1().preserve_header_case(true).title_case_headers(true);
     server
@@ -96,8 +92,9 @@ async fn accept(local: Rc<Local>, listener: TcpListener, address: SocketAddrV4) 
     loop {
         match listener.accept().await {
             Ok((stream, SocketAddr::V4(peer))) => {
-                if let Ok(place) = local.room.clone().try_acquire_owned() {
-                    client::welcome(&local, stream, *peer.ip(), address, place);
+                let guest = local.room.guest(*peer.ip());
+                if let Some(place) = guest.take_place() {
+                    client::welcome(&local, stream, address, guest, place);
                 }
             }
             // Out of descriptors or memory, for now.

@@ -1,7 +1,4 @@
-use std::time::Duration;
-
 use muster_gateway::table::Listener;
-use tokio::io::AsyncWriteExt;
 
 use crate::bench::*;
 
@@ -18,6 +15,7 @@ async fn ambiguous_and_oversized_requests_are_refused_and_end_the_connection() {
         ("Content-Length: +5\r\n".into(), 400),
         ("Host: other\r\n".into(), 400),
         ("A: b\r\n".repeat(101), 431),
+        (format!("A: {}\r\n", "b".repeat(66_000)), 431),
         (format!("A: {}\r\n", "b".repeat(140_000)), 431),
     ];
     for (headers, status) in cases {
@@ -30,35 +28,6 @@ async fn ambiguous_and_oversized_requests_are_refused_and_end_the_connection() {
     }
     let chunked = "POST /echo HTTP/1.1\r\nHost: x\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n11\r\ncontent-length: 1\r\n0\r\n\r\n";
     assert!(rest(&mut say(bench.service, chunked).await).await.ends_with("content-length: 1"));
-}
-
-#[tokio::test]
-async fn slow_clients_are_cut_off_and_a_slow_pod_is_not() {
-    let tick = Duration::from_millis(40);
-    let backend = raw_pod(move |mut stream| async move {
-        if head(&mut stream).await.starts_with("GET") {
-            tokio::time::sleep(tick * 20).await;
-            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.unwrap();
-        }
-        rest(&mut stream).await;
-    });
-    let bench = Bench::with_tick(route(&[backend.await]), tick).await;
-    let mut patient = say(bench.service, "GET / HTTP/1.1\r\nHost: x\r\n\r\n").await;
-    let stalled = [
-        say(bench.service, "").await,
-        say(bench.service, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\nhalf").await,
-    ];
-    let mut dripping = say(bench.service, "GET / HTTP/1.1\r\nA: ").await;
-    let drip = async {
-        while dripping.write_all(b"b").await.is_ok() {
-            tokio::time::sleep(tick / 4).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), drip).await.expect("the head may take for ever");
-    for mut stream in stalled {
-        assert_eq!(rest(&mut stream).await, "");
-    }
-    assert!(head(&mut patient).await.starts_with("HTTP/1.1 200"));
 }
 
 #[tokio::test]

@@ -48,16 +48,17 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub async fn with_tick(route: Route, tick: Duration) -> Self {
+    /// The address of `settings` is replaced by a free one.
+    pub async fn with(route: Route, settings: Settings) -> Self {
         let service = reserve();
         let mut bench =
-            Self { proxy: Proxy::new(Settings { service_address: service, tick }), service, front: reserve() };
+            Self { proxy: Proxy::new(Settings { service_address: service, ..settings }), service, front: reserve() };
         bench.serve(route).await;
         bench
     }
 
     pub async fn new(route: Route) -> Self {
-        Self::with_tick(route, Settings::default().tick).await
+        Self::with(route, Settings::default()).await
     }
 
     /// It is also the pool `web`.
@@ -117,8 +118,11 @@ pub struct Client(http1::SendRequest<Full<Bytes>>);
 
 impl Client {
     pub async fn new(address: SocketAddrV4) -> Self {
-        let (sender, connection) =
-            http1::handshake(TokioIo::new(TcpStream::connect(address).await.unwrap())).await.unwrap();
+        Self::over(TcpStream::connect(address).await.unwrap()).await
+    }
+
+    pub async fn over(stream: TcpStream) -> Self {
+        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.unwrap();
         tokio::spawn(connection);
         Self(sender)
     }

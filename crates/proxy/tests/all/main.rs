@@ -4,3 +4,4 @@ mod bad_input;
 mod bench;
 mod protocols;
 mod routing;
+mod slow_clients;
