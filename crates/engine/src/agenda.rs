@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use muster_model::{Key, Time};
@@ -14,6 +14,14 @@ pub struct Task {
     pub(crate) key: Key,
 }
 
+/// Timers of one instant go off in the order of their controllers, and then in the order in which they were set.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Timer {
+    time: Time,
+    controller: usize,
+    serial: u64,
+}
+
 /// What is to be planned, and when. A task is in each part at most once, so the work that exists bounds it.
 #[derive(Default)]
 pub(crate) struct Agenda {
@@ -21,8 +29,9 @@ pub(crate) struct Agenda {
     queued: HashSet<Task>,
     /// Tasks that get a turn now, besides their place in the queue.
     pressed: BTreeSet<Task>,
-    timers: BTreeSet<(Time, Task)>,
-    timer_of: HashMap<Task, Time>,
+    timers: BTreeMap<Timer, Task>,
+    timer_of: HashMap<Task, Timer>,
+    timers_set: u64,
     failures: HashMap<Task, u32>,
     /// Waiting for a webhook.
     held: HashSet<Task>,
@@ -45,9 +54,8 @@ impl Agenda {
         if let Some(task) = self.pressed.pop_first() {
             return Some(task);
         }
-        while self.timers.first().is_some_and(|(time, _)| *time <= now)
-            && let Some((_, task)) = self.timers.pop_first()
-        {
+        while let Some(due) = self.timers.first_entry().filter(|first| first.key().time <= now) {
+            let task = due.remove();
             self.timer_of.remove(&task);
             self.wake(task);
         }
@@ -64,7 +72,7 @@ impl Agenda {
 
     /// When there is work next; the epoch if there is some now.
     pub fn next_wake(&self) -> Option<Time> {
-        if self.queue.is_empty() { self.timers.first().map(|(time, _)| *time) } else { Some(Time::EPOCH) }
+        if self.queue.is_empty() { self.timers.keys().next().map(|timer| timer.time) } else { Some(Time::EPOCH) }
     }
 
     pub fn succeeded(&mut self, task: &Task, wake_at: Option<Time>) {
@@ -89,14 +97,14 @@ impl Agenda {
     }
 
     fn set_timer(&mut self, task: &Task, time: Option<Time>) {
-        let old = match time {
-            Some(time) => self.timer_of.insert(task.clone(), time),
+        self.timers_set += 1;
+        let timer = time.map(|time| Timer { time, controller: task.controller, serial: self.timers_set });
+        let old = match timer {
+            Some(timer) => self.timer_of.insert(task.clone(), timer),
             None => self.timer_of.remove(task),
         };
-        if old != time {
-            old.map(|old| self.timers.remove(&(old, task.clone())));
-            self.timers.extend(time.map(|time| (time, task.clone())));
-        }
+        old.map(|old| self.timers.remove(&old));
+        self.timers.extend(timer.map(|timer| (timer, task.clone())));
     }
 
     /// Gives back the room that a burst of work took.

@@ -60,8 +60,9 @@ impl Room {
         let claim = Claim::of(pod);
         let allocatable = &NodeStatus::of(node).allocatable;
         let capacity = |name: &str| allocatable.get(name).copied().unwrap_or_default();
-        let others = || self.claims.iter().filter(|(uid, _)| **uid != pod.meta.uid).map(|(_, claim)| claim);
         let resizing = self.holds(pod);
+        let others =
+            || self.claims.iter().filter(|(uid, _)| !resizing || **uid != pod.meta.uid).map(|(_, claim)| claim);
         if !resizing {
             check_rules(pod, node)?;
             let clashes =
@@ -84,7 +85,7 @@ impl Room {
 }
 
 fn check_rules(pod: &Object, node: &Object) -> Result<(), Refusal> {
-    let rules = NodeRules::of(pod);
+    let rules = pod.spec::<NodeRules>();
     if !rules.selects(node) {
         return Err(failed_predicate("NodeAffinity", "node(s) didn't match Pod's node affinity/selector"));
     }

@@ -11,7 +11,7 @@ use muster_services::ServiceIndex;
 use serde_json::json;
 
 use super::machine::{Scene, SimulatedPod, node_address};
-use super::{Fleet, LABEL, Settings, conduct};
+use super::{ByUid, Fleet, LABEL, Settings, conduct, forget};
 use crate::heartbeat::{self, Pressure};
 use crate::lifecycle::{Lifecycle, NEVER};
 use crate::protocol::{Action, Context, Outcome};
@@ -26,8 +26,8 @@ pub(super) struct SimulatedNodes {
     settings: Settings,
     started: bool,
     nodes: BTreeMap<Text, Node>,
-    /// By uid: a pod that was deleted by force may still be stopping beside its namesake.
-    pods: BTreeMap<Text, Pod>,
+    /// A pod that was deleted by force may still be stopping beside its namesake.
+    pods: ByUid<Pod>,
     services: ServiceIndex,
 }
 
@@ -95,7 +95,7 @@ impl Controller for SimulatedNodes {
     }
 
     fn refused(&mut self, key: &Key, _write: &Write, _error: &ApiError, world: &World) -> Plan {
-        if let Some(Pod { lifecycle, .. }) = self.pods.get_mut(&key.name) {
+        if let Some(Pod { lifecycle, .. }) = self.pods.get_mut(&key.name).map(Box::as_mut) {
             lifecycle.observe(lifecycle.pod().clone(), world.now);
         }
         if let Some(node) = self.nodes.get_mut(&key.name) {
@@ -113,7 +113,7 @@ impl SimulatedNodes {
 
     fn notice_pod(&mut self, change: &Change, world: &World, wake: &mut Vec<Key>) {
         let pod = &change.object;
-        let Some(Pod { lifecycle, .. }) = self.pods.get_mut(&pod.meta.uid) else {
+        let Some(Pod { lifecycle, .. }) = self.pods.get_mut(&pod.meta.uid).map(Box::as_mut) else {
             let simulated = world.state.find(Resource::Nodes, "", &pod.node).is_some_and(|node| is_simulated(node));
             if simulated && change.kind != ChangeKind::Deleted {
                 self.adopt(pod, world.now, wake);
@@ -140,19 +140,21 @@ impl SimulatedNodes {
         let machines = &mut *self.fleet.machines.lock();
         let (script, services, addresses_given) = (&*self.fleet.script, &self.services, &mut machines.addresses_given);
         let mut scene = Scene { pod, spec, script, services, addresses_given, now };
-        let held = machines.pods.entry(pod.meta.uid.clone()).or_insert_with(|| SimulatedPod::new(&mut scene)).held(now);
+        let held =
+            machines.pods.entry(pod.meta.uid.clone()).or_insert_with(|| SimulatedPod::new(&mut scene).into()).held(now);
         let lifecycle = Lifecycle::new(pod.clone(), held, now);
         if lifecycle.is_admitted() && !Health::of(pod).has_ended() {
             self.nodes.entry(pod.node.clone()).or_default().room.keep(pod);
         }
-        self.pods.insert(pod.meta.uid.clone(), Pod { lifecycle, pending: Vec::new() });
+        self.pods.insert(pod.meta.uid.clone(), Pod { lifecycle, pending: Vec::new() }.into());
         wake.push(pod_work(&pod.meta.uid));
     }
 
     fn plan_pod(&mut self, uid: &Text, world: &World) -> Plan {
         let mut plan = Plan::default();
         let machines = &mut *self.fleet.machines.lock();
-        let (Some(Pod { lifecycle, pending }), Some(machine)) = (self.pods.get_mut(uid), machines.pods.get_mut(uid))
+        let (Some(Pod { lifecycle, pending }), Some(machine)) =
+            (self.pods.get_mut(uid).map(Box::as_mut), machines.pods.get_mut(uid))
         else {
             return plan;
         };
@@ -190,8 +192,8 @@ impl SimulatedNodes {
         let times = pending.iter().map(|(time, _)| *time).chain(lifecycle.wake_at()).chain([machine.next_exit()]);
         plan.wake_at = times.min().filter(|time| *time != NEVER);
         if lifecycle.is_over() {
-            self.pods.remove(uid);
-            machines.pods.remove(uid);
+            forget(&mut self.pods, uid);
+            forget(&mut machines.pods, uid);
             if node.is_none() {
                 self.nodes.remove(&pod.node);
             }

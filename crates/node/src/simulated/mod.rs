@@ -9,7 +9,7 @@ mod machine;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use muster_model::{Controller, Object, Text, Time};
@@ -26,6 +26,17 @@ pub const LABEL: &str = "muster.dev/simulated";
 
 type Script = dyn Fn(&Launch) -> Conduct + Send + Sync;
 
+/// Nothing may depend on its order, or a seed would not replay.
+type ByUid<T> = HashMap<Text, Box<T>>;
+
+/// Also gives back the table's room once most of it is empty.
+fn forget<T>(pods: &mut ByUid<T>, uid: &Text) {
+    pods.remove(uid);
+    if pods.len() < pods.capacity() / 8 {
+        pods.shrink_to_fit();
+    }
+}
+
 #[derive(Clone)]
 pub struct Fleet {
     script: Arc<Script>,
@@ -34,8 +45,7 @@ pub struct Fleet {
 
 #[derive(Default)]
 struct Machines {
-    /// By uid.
-    pods: BTreeMap<Text, SimulatedPod>,
+    pods: ByUid<SimulatedPod>,
     silent: BTreeSet<Text>,
     addresses_given: u32,
 }
