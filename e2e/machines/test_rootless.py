@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -229,6 +230,20 @@ def test_with_one_id_a_pod_still_is_its_user_and_is_told_what_is_missing(node, h
     assert "/etc/subuid" in json.dumps(node.k.items("events"))
     node.down()
     eventually(lambda: not nobodys_processes(), 5)
+
+
+def test_the_death_of_the_keeper_is_told_and_down_mends_it(node, home):
+    (home / "ids").write_text("")
+    node.up()
+    node.serve("web")
+    _, port = expose(node.k, "web", 8080)
+    [keeper] = [line.split()[0] for line in nobodys_processes().splitlines() if "muster keep" in line]
+    os.kill(int(keeper), signal.SIGKILL)
+    eventually(lambda: "run `muster down` and start again" in node.log(), 5)
+    assert "the pods were killed" in node.run("down").stderr
+    eventually(lambda: not nobodys_processes(), 5)
+    node.up()
+    eventually(lambda: fetch(NODE_IP, port) == "web")
 
 
 def test_what_forbids_it_is_one_line_with_the_remedy(node):

@@ -49,14 +49,13 @@ async fn read_request(folder: &Path) -> Result<()> {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let path = &arguments.data_dir.path;
-    machine::close_after(path, || {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(stop(path))
-    })
-}
-
-async fn stop(path: &Path) -> Result<()> {
     ensure!(path.is_dir(), "there is no data folder at {}; give the --data-dir that `muster up` had", path.display());
-    if !machine::stop(end_up(path).await?).await? {
+    // Once `up` has ended, the namespaces go even if the pods had to be killed.
+    let stopped = machine::close_after(path, || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async { Ok(machine::stop(end_up(path).await?).await) })
+    })?;
+    if !stopped? {
         println!("muster is down. It ran no containers from {}.", path.display());
     }
     Ok(())

@@ -8,12 +8,13 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use futures_util::future::try_join_all;
-use muster_client::{Client, Flags, Scope, status_code};
+use muster_client::{Client, Flags, Scope};
 use muster_model::{Ref, Resource, State};
 use muster_rehearse::render::{self, Terminal};
 use muster_rehearse::size::Load;
 use muster_rehearse::{Before, CLUSTER_WIDE, Live, NAMESPACED, Options, Platform};
 
+use crate::delivery::list_if_allowed;
 use crate::manifests::{self, Manifest};
 use crate::terminal::{self, print};
 
@@ -133,7 +134,7 @@ async fn read_cluster(flags: &Flags, manifests: &[Manifest]) -> Result<(Live, St
         CLUSTER_WIDE.into_iter().map(Scope::all).chain(NAMESPACED.iter().flat_map(within)).collect();
     let (mut objects, mut unread) = (Vec::new(), Vec::new());
     while !scopes.is_empty() {
-        let lists = try_join_all(scopes.iter().map(|scope| list_if_allowed(&client, scope))).await?;
+        let lists = try_join_all(scopes.iter().map(|scope| list(&client, scope))).await?;
         for (scope, list) in std::mem::take(&mut scopes).into_iter().zip(lists) {
             if list.is_none() && scope.resource == Resource::Pods {
                 scopes = within(&scope.resource);
@@ -147,13 +148,10 @@ async fn read_cluster(flags: &Flags, manifests: &[Manifest]) -> Result<(Live, St
 }
 
 /// A user may well be confined to some namespaces, but a rehearsal without their workloads and pods would be wrong.
-async fn list_if_allowed(client: &Client, scope: &Scope) -> Result<Option<Vec<Ref>>> {
+async fn list(client: &Client, scope: &Scope) -> Result<Option<Vec<Ref>>> {
     let is_needed =
         scope.resource.group() == "apps" || (scope.resource == Resource::Pods && !scope.namespace.is_empty());
-    match client.list(scope).await {
-        Err(error) if status_code(&error) == Some(403) && !is_needed => Ok(None),
-        other => other.map(Some),
-    }
+    if is_needed { client.list(scope).await.map(Some) } else { list_if_allowed(client, scope).await }
 }
 
 fn screen() -> Terminal {

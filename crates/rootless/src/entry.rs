@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -13,6 +13,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{PidfdFlags, pidfd_open};
 use rustix::thread::{ThreadNameSpaceType as Kind, move_into_thread_name_spaces};
@@ -38,6 +40,8 @@ pub enum Stay {
 /// Dropping it leaves the keeper running.
 pub struct Entry {
     path: PathBuf,
+    /// Its pidfd.
+    keeper: OwnedFd,
     has_started_keeper: bool,
 }
 
@@ -45,6 +49,13 @@ impl Entry {
     /// Ends the keeper, and with it the node's ports and its way out.
     pub fn close(self) -> Result<()> {
         ask(&Request::End).context("cannot end the keeper of the node's namespaces")
+    }
+
+    /// Calls `tell`, on a thread of its own, if the keeper ends before this process.
+    pub fn on_keeper_end(self, tell: fn()) -> io::Result<()> {
+        let watch =
+            move || retry_on_intr(|| poll(&mut [PollFd::new(&self.keeper, PollFlags::IN)], None)).map(|_| tell());
+        std::thread::Builder::new().name("keeper-watch".into()).spawn(watch).map(drop)
     }
 
     /// Ends a keeper that was started for this visit, unless a node has come to rely on it meanwhile.
@@ -115,7 +126,7 @@ pub fn enter(data_dir: &Path, stay: Stay) -> Result<Entry> {
     outside::leave_a_thread_behind()?;
     join(Kind::NETWORK)?;
     ENTERED.get_or_init(|| folder);
-    Ok(Entry { path, has_started_keeper })
+    Ok(Entry { path, keeper, has_started_keeper })
 }
 
 /// The keeper says an empty line after each of its two steps, or why it failed.

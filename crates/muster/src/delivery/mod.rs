@@ -60,7 +60,7 @@ fn context_scopes(workload: &Ref) -> [Scope; 2] {
     [within(Resource::RolloutPolicies), within(Resource::Events).fields("type=Warning")]
 }
 
-async fn list_if_allowed(client: &Client, scope: &Scope) -> Result<Option<Vec<Ref>>> {
+pub async fn list_if_allowed(client: &Client, scope: &Scope) -> Result<Option<Vec<Ref>>> {
     match client.list(scope).await {
         Err(error) if status_code(&error) == Some(403) => Ok(None),
         listed => listed.map(Some),

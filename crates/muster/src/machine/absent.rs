@@ -42,7 +42,7 @@ pub async fn serve_joined(
     bail!(ABSENT)
 }
 
-pub fn close_after(_: &Path, work: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn close_after<T>(_: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
     work()
 }
 

@@ -31,9 +31,11 @@ fn enter(data_dir: &Path, stay: Stay) -> Result<Option<Entry>> {
 /// For running the node.
 pub fn settle_in(data_dir: &Path) -> Result<()> {
     let address = muster_network::machine_address()?;
-    if enter(data_dir, Stay::Node)?.is_some() {
-        address.map(muster_network::borrow_address).transpose()?;
-    }
+    let Some(entry) = enter(data_dir, Stay::Node)? else { return Ok(()) };
+    address.map(muster_network::borrow_address).transpose()?;
+    entry.on_keeper_end(|| {
+        tracing::error!("`muster keep` has died, and the node's ports with it; run `muster down` and start again");
+    })?;
     if muster_rootless::hides_clients() {
         tracing::warn!("NetworkPolicies admit every outside client until you run `muster down` and start again");
     }
@@ -48,9 +50,9 @@ pub fn visit<T>(data_dir: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> 
     done
 }
 
-/// Runs `work` in the namespaces of an ordinary user's node, if this is one, and then gives them up.
-pub fn close_after(data_dir: &Path, work: impl FnOnce() -> Result<()>) -> Result<()> {
+/// Runs `work` in the namespaces of an ordinary user's node, if this is one, and gives them up if it succeeds.
+pub fn close_after<T>(data_dir: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let entry = if muster_rootless::was_used_in(data_dir) { enter(data_dir, Stay::Visit)? } else { None };
-    work()?;
-    entry.map_or(Ok(()), Entry::close)
+    let done = work()?;
+    entry.map_or(Ok(()), Entry::close).map(|()| done)
 }
