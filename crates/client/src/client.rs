@@ -6,6 +6,7 @@ use http::{Request, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use muster_kinds::Catalog;
 use muster_model::{ApiError, Key, Object, Ref, Resource, State, Text};
+use muster_schema::decode::Decoded;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -82,7 +83,7 @@ struct Served {
 #[serde(default)]
 struct Page {
     metadata: PageMeta,
-    items: Option<Vec<Value>>,
+    items: Option<Vec<Decoded<Value>>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -149,7 +150,8 @@ impl Client {
         let request = Request::patch(self.object_path(key, subresource).await?)
             .header(header::CONTENT_TYPE, "application/merge-patch+json")
             .body(serde_json::to_vec(patch)?)?;
-        let value = self.send(request).await.with_context(|| format!("cannot change {key}"))?;
+        let Decoded::<Value> { value, .. } =
+            self.send(request).await.with_context(|| format!("cannot change {key}"))?;
         Ok(Object::encode(key.resource.clone(), value, 0))
     }
 
@@ -166,7 +168,7 @@ impl Client {
         let mut next = String::new();
         loop {
             let page: Page = self.send(self.query(scope, &[("limit", PAGE_SIZE), ("continue", &next)]).await?).await?;
-            for mut item in page.items.into_iter().flatten().filter(Value::is_object) {
+            for mut item in page.items.into_iter().flatten().map(|item| item.value).filter(Value::is_object) {
                 // Kubernetes leaves these out of a list's items.
                 item["apiVersion"] = kind.api_version.as_str().into();
                 item["kind"] = kind.kind.as_str().into();
@@ -195,7 +197,7 @@ impl Client {
     }
 
     async fn read(&self, path: String) -> Result<Value> {
-        self.send(Request::get(path).body(Vec::new())?).await
+        Ok(self.send::<Decoded<Value>>(Request::get(path).body(Vec::new())?).await?.value)
     }
 
     async fn send<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {

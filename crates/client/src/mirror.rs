@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::{AsyncBufReadExt, TryStreamExt};
 use muster_model::{Change, Key, Ledger, State};
+use muster_schema::decode::Decoded;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -39,7 +40,7 @@ enum News {
 #[derive(Deserialize)]
 struct WatchEvent {
     r#type: String,
-    object: Value,
+    object: Decoded<Value>,
 }
 
 impl Client {
@@ -149,7 +150,7 @@ impl Watch {
         let body = self.client.inner.request_stream(self.client.query(&self.scope, &parameters).await?).await;
         let mut lines = std::pin::pin!(body.map_err(|error| self.client.explain(error))?.lines());
         while let Some(line) = lines.try_next().await? {
-            let WatchEvent { r#type, object } = serde_json::from_str(&line)?;
+            let WatchEvent { r#type, object: Decoded { value: object, .. } } = serde_json::from_str(&line)?;
             *version = object["metadata"]["resourceVersion"].as_str().map(String::from);
             match r#type.as_str() {
                 "ADDED" | "MODIFIED" => self.tell(News::Put(object)).await,

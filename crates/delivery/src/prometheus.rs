@@ -1,7 +1,9 @@
 //! The Prometheus check. The planner puts a question in the status, and whoever can do I/O answers it in an annotation.
 
 use muster_model::Object;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::checks::Verdict;
@@ -48,19 +50,43 @@ fn last_answer(policy: &Object) -> Option<Answer> {
     serde_json::from_str(policy.meta.annotations.get(ANSWER_ANNOTATION)?).ok()
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reply {
+    status: String,
+    error: Option<String>,
+    data: Option<Data>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Data {
+    result_type: String,
+    result: Box<RawValue>,
+}
+
+/// A time and a value.
+type Sample = (IgnoredAny, String);
+
+#[derive(Deserialize)]
+struct Series {
+    value: Option<Sample>,
+}
+
 /// Reads the body of a reply to an instant query.
 pub fn read(body: &[u8]) -> Reading {
-    let reply: Value = serde_json::from_slice(body).map_err(|_| "the reply is not JSON")?;
-    if reply["status"] != "success" {
-        return Err(reply["error"].as_str().unwrap_or("the reply is not a query result").into());
-    }
-    let result = &reply["data"]["result"];
-    let samples = match (reply["data"]["resultType"].as_str(), result.as_array()) {
-        (Some("scalar"), _) => vec![result],
-        (Some("vector"), Some(series)) => series.iter().map(|one| &one["value"]).collect(),
+    const NO_RESULT: &str = "the reply is not a query result";
+    let reply: Reply =
+        serde_json::from_slice(body).map_err(|why| if why.is_data() { NO_RESULT } else { "the reply is not JSON" })?;
+    let Some(Data { result_type, result }) = reply.data.filter(|_| reply.status == "success") else {
+        return Err(reply.error.unwrap_or_else(|| NO_RESULT.into()));
+    };
+    let series: Result<Vec<Series>, _> = match result_type.as_str() {
+        "scalar" => serde_json::from_str(result.get()).map(|value| vec![Series { value }]),
+        "vector" => serde_json::from_str(result.get()),
         _ => return Err("the query must give a scalar or an instant vector".into()),
     };
-    let values = samples.iter().filter_map(|sample| sample[1].as_str()?.parse::<f64>().ok());
+    let values = series.map_err(|_| NO_RESULT)?.into_iter().filter_map(|one| one.value?.1.parse::<f64>().ok());
     // JSON has no infinity.
     let values = values.filter(|value| !value.is_nan()).map(|value| value.clamp(-1e300, 1e300));
     let bounds = values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
@@ -94,6 +120,7 @@ mod tests {
         assert_eq!(vector(&["+Inf"]), Ok((1e300, 1e300)));
         assert_eq!(reply("scalar", json!([1, "3"])), Ok((3.0, 3.0)));
         assert_eq!(read(br#"{"status":"error","error":"parse error"}"#), Err("parse error".into()));
+        assert!(read(br#"{"$serde_json::private::RawValue": "{\"error\": \"inner\"}"}"#) != Err("inner".into()));
         for nothing in [vector(&[]), vector(&["NaN"]), reply("matrix", json!([])), read(b"<html>"), read(b"[]")] {
             assert!(nothing.is_err());
         }

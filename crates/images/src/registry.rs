@@ -223,15 +223,27 @@ async fn body(mut response: Response) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Refusal {
+    errors: Vec<Complaint>,
+    details: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Complaint {
+    message: Option<String>,
+}
+
 async fn successful(response: Response) -> anyhow::Result<Response> {
     let status = response.status();
     if status.is_success() {
         return Ok(response);
     }
     let bytes = body(response).await.unwrap_or_default();
-    let document: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let Refusal { errors, details } = serde_json::from_slice(&bytes).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
-    let reason = document["errors"][0]["message"].as_str().or(document["details"].as_str()).unwrap_or(&text);
+    let reason = errors.first().and_then(|first| first.message.as_deref()).or(details.as_deref()).unwrap_or(&text);
     let reason: String = reason.chars().take(300).collect();
     bail!("{status}{}{}", if reason.is_empty() { "" } else { ": " }, reason.trim())
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use muster_model::ApiError;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -83,17 +85,24 @@ async fn run(process: Process, [stdin, stdout, stderr, status, resize]: Channels
     }
 }
 
+/// Go ignores the case of field names, so clients send either.
+#[derive(Deserialize)]
+struct Size {
+    #[serde(alias = "Width")]
+    width: u16,
+    #[serde(alias = "Height")]
+    height: u16,
+}
+
 /// Sizes come as JSON objects, which SPDY may split or join.
 async fn read_sizes(mut input: mpsc::Receiver<Bytes>, resize: &(dyn Fn(TerminalSize) + Sync)) {
     const MOST_PENDING_BYTES: usize = 1024;
     let mut pending = Vec::new();
     while let Some(data) = input.recv().await.filter(|_| pending.len() < MOST_PENDING_BYTES) {
         pending.extend_from_slice(&data);
-        let mut sizes = serde_json::Deserializer::from_slice(&pending).into_iter::<Value>();
+        let mut sizes = serde_json::Deserializer::from_slice(&pending).into_iter::<&RawValue>();
         while let Some(Ok(size)) = sizes.next() {
-            // Go ignores the case of field names, so clients send either.
-            let side = |name: &str| size.get(name).or(size.get(name.to_lowercase()))?.as_u64()?.try_into().ok();
-            if let Some((width, height)) = side("Width").zip(side("Height")) {
+            if let Ok(Size { width, height }) = serde_json::from_str(size.get()) {
                 resize(TerminalSize { width, height });
             }
         }
