@@ -22,7 +22,10 @@ const PATIENCE: Duration = Duration::from_secs(8);
 const PAUSE: Duration = Duration::from_millis(50);
 /// etcd takes pings that are less than 5 s apart for abuse.
 const PING: Duration = Duration::from_secs(6);
-const PAGE: i64 = 500;
+/// etcd bounds a page by its entries alone, and one entry may take 1 MiB.
+const MOST_IN_PAGE: usize = 500;
+const PAGE_BYTES: usize = 4 << 20;
+const RANGE: &str = "/etcdserverpb.KV/Range";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -110,14 +113,24 @@ impl Etcd {
         Q: Message + Clone + 'static,
         A: Message + Default + 'static,
     {
+        self.call_with(path, |_| request.clone()).await
+    }
+
+    /// `request` is told how many attempts have gone unanswered.
+    async fn call_with<Q, A>(&self, path: &'static str, request: impl Fn(u32) -> Q) -> Result<A, Error>
+    where
+        Q: Message + 'static,
+        A: Message + Default + 'static,
+    {
         let (members, started) = (&self.0, Instant::now());
-        let (mut wait, mut failures) = (FIRST_WAIT, Vec::new());
+        let (mut wait, mut failures, mut unanswered) = (FIRST_WAIT, Vec::new(), 0);
         while started.elapsed() < PATIENCE {
             failures.clear();
             let (first, mut silent) = (members.preferred.load(Ordering::Relaxed), false);
             for index in (0..members.all.len()).map(|offset| (first + offset) % members.all.len()) {
                 let (url, channel) = &members.all[index];
-                let attempt = async { open(channel.clone(), path, request.clone(), false).await?.message().await };
+                let request = request(unanswered);
+                let attempt = async { open(channel.clone(), path, request, false).await?.message().await };
                 let cause = match timeout(wait, attempt).await {
                     Ok(Ok(Some(answer))) => {
                         members.preferred.store(index, Ordering::Relaxed);
@@ -127,7 +140,7 @@ impl Etcd {
                     Ok(Err(status)) => std::error::Error::source(&status).map_or(status.message().into(), root_cause),
                     Ok(Ok(None)) => "an empty answer".into(),
                     Err(_) => {
-                        silent = true;
+                        (silent, unanswered) = (true, unanswered + 1);
                         "no answer".into()
                     }
                 };
@@ -140,14 +153,16 @@ impl Etcd {
     }
 
     pub(crate) async fn read(&self, range: Range) -> Result<Entries, Error> {
-        self.call("/etcdserverpb.KV/Range", range).await
+        self.call(RANGE, range).await
     }
 
     /// Every entry under `folder` at one revision of etcd's, a page at a time.
     pub(crate) async fn scan(&self, folder: &str, revision: i64, mut each: impl FnMut(Entry)) -> Result<(), Error> {
-        let mut range = Range { bound: PAGE, revision, ..Range::under(folder) };
+        let (mut range, mut usual_bytes) = (Range { revision, ..Range::under(folder) }, PAGE_BYTES / 4);
         loop {
-            let page = self.read(range.clone()).await?;
+            let request = |unanswered| Range { bound: page_length(usual_bytes, unanswered), ..range.clone() };
+            let page: Entries = self.call_with(RANGE, request).await?;
+            usual_bytes = page.entries.iter().map(|entry| entry.value.len()).sum::<usize>() / page.entries.len().max(1);
             let last = page.entries.last().filter(|_| page.more).map(|last| format!("{}\0", last.key));
             page.entries.into_iter().for_each(&mut each);
             match last {
@@ -199,6 +214,13 @@ impl Etcd {
     }
 }
 
+/// How many entries to ask for, if they are like those of the last page. Silence may mean that they are far larger and
+/// the page cannot arrive in time: 500 entries become 62, then 7, then 1.
+fn page_length(usual_bytes: usize, unanswered: u32) -> i64 {
+    let fitting = (PAGE_BYTES / usual_bytes.max(1)).min(MOST_IN_PAGE);
+    (fitting / 8_usize.saturating_pow(unanswered)).max(1) as i64
+}
+
 /// Whether another member would say the same.
 fn is_final(status: &Status) -> bool {
     match status.code() {
@@ -208,5 +230,16 @@ fn is_final(status: &Status) -> bool {
         // The other cause, too many requests, passes.
         Code::ResourceExhausted => status.message().contains("space exceeded"),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_shrinks_for_large_entries_and_after_silence() {
+        assert_eq!([0, 2000, 1 << 20, 8 << 20].map(|bytes| page_length(bytes, 0)), [500, 500, 4, 1]);
+        assert_eq!([1, 2, 3, 100].map(|unanswered| page_length(2000, unanswered)), [62, 7, 1, 1]);
     }
 }
