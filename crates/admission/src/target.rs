@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use muster_model::{Requirement, Resource, State, Text};
+use muster_model::{Resource, State, Text};
 use muster_registry::Call;
+use muster_services::{pick_endpoint, tcp_port_name};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -50,26 +51,11 @@ impl ServiceReference {
     fn endpoint(&self, state: &State, draw: u64) -> Result<SocketAddr, String> {
         let name = &self.name;
         let service = state.find(Resource::Services, &self.namespace, name);
-        let service = service.ok_or_else(|| format!("service {name:?} not found"))?.to_value();
-        let port = list(&service["spec"]["ports"]).find(|port| port["port"] == self.port && port["protocol"] == "TCP");
+        let service = service.ok_or_else(|| format!("service {name:?} not found"))?;
+        let port = tcp_port_name(service, self.port);
         let port = port.ok_or_else(|| format!("no service port {} found for service {name:?}", self.port))?;
-
-        let selector = [Requirement::equals("kubernetes.io/service-name", name.clone())].into_iter().collect();
-        let mut addresses = Vec::new();
-        for slice in state.select(Resource::EndpointSlices, &self.namespace, &selector) {
-            let slice = slice.to_value();
-            let target = list(&slice["ports"])
-                .find(|own| own["name"].as_str().unwrap_or("") == port["name"].as_str().unwrap_or(""));
-            let Some(number) = target.and_then(|target| u16::deserialize(&target["port"]).ok()) else { continue };
-            let ready = list(&slice["endpoints"]).filter(|endpoint| endpoint["conditions"]["ready"] != false);
-            let ips = ready.filter_map(|endpoint| endpoint["addresses"][0].as_str()?.parse().ok());
-            addresses.extend(ips.map(|ip| SocketAddr::new(ip, number)));
-        }
-        let chosen = (draw as usize).checked_rem(addresses.len()).map(|index| addresses[index]);
-        chosen.ok_or_else(|| format!("no endpoints available for service {name:?}"))
+        pick_endpoint(state, service, port, draw, |ready| {
+            Some(SocketAddr::new(ready.address.parse().ok()?, ready.port))
+        })
     }
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }

@@ -10,11 +10,11 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use muster_kinds::Kind;
 use muster_model::pod::Health;
-use muster_model::{ApiError, Ref, Requirement, Resource, State, Text, stable_hash};
+use muster_model::{ApiError, Ref, Resource, State, stable_hash};
 use muster_services::addresses::{GATEWAY, POD_RANGE};
+use muster_services::{ReadyEndpoint, pick_endpoint, tcp_port_name};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -24,20 +24,6 @@ use crate::reply::{self, Answer, Cut, TEXT};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Slice {
-    ports: Option<Vec<Port>>,
-    endpoints: Option<Vec<Value>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Port {
-    name: Text,
-    port: u16,
-}
 
 fn unavailable(message: String) -> ApiError {
     ApiError::new(503, "ServiceUnavailable", message)
@@ -134,18 +120,7 @@ fn pod_port(pod: &Ref, asked: &str) -> Result<u16, ApiError> {
 
 /// One of the ready pods behind a Service's port, which is given by name or number.
 fn endpoint<'a>(state: &'a State, service: &Ref, asked: &str, choice: u64) -> Result<(&'a Ref, u16), ApiError> {
-    let ports = Vec::<Port>::deserialize(&service.to_value()["spec"]["ports"]).unwrap_or_default();
-    let name = ports.iter().find(|port| asked.parse() == Ok(port.port)).map_or(asked, |port| &port.name);
-    let selector = [Requirement::equals("kubernetes.io/service-name", service.name())].into_iter().collect();
-    let mut ready = Vec::new();
-    for slice in state.select(Resource::EndpointSlices, service.namespace(), &selector) {
-        let Slice { ports, endpoints } = slice.parse();
-        let Some(port) = ports.iter().flatten().find(|port| port.name == name) else { continue };
-        let endpoints = endpoints.iter().flatten().filter(|endpoint| endpoint["conditions"]["ready"] != false);
-        let pod =
-            |endpoint: &Value| state.find(Resource::Pods, service.namespace(), endpoint["targetRef"]["name"].as_str()?);
-        ready.extend(endpoints.filter_map(pod).map(|pod| (pod, port.port)));
-    }
-    let chosen = (choice as usize).checked_rem(ready.len()).map(|index| ready[index]);
-    chosen.ok_or_else(|| unavailable(format!("no endpoints available for service {:?}", service.name())))
+    let name = asked.parse().ok().and_then(|number| tcp_port_name(service, number)).unwrap_or(asked);
+    let pod = |ready: ReadyEndpoint| Some((state.find(Resource::Pods, service.namespace(), ready.pod)?, ready.port));
+    pick_endpoint(state, service, name, choice, pod).map_err(unavailable)
 }
