@@ -1,4 +1,4 @@
-"""Validating admission policies, and mutating and validating webhooks."""
+"""Pod Security, validating admission policies, and mutating and validating webhooks."""
 
 import base64
 import json
@@ -43,6 +43,40 @@ def install(k):
     yield apply
     for kind in kinds:
         k("delete", kind, k.namespace, "--ignore-not-found")
+
+
+# Pod Security
+
+
+def test_a_namespace_holds_its_pods_to_its_pod_security_level(k):
+    def pod(name, **context):
+        spec = {"schedulerName": "nobody", "containers": [{"name": "app", "image": "lab/web:v1", "securityContext": context}]}
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+    def enforce(level):
+        return k.attempt("label", "--overwrite", "namespace", k.namespace, f"pod-security.kubernetes.io/enforce={level}")
+
+    eventually(lambda: k.apply(pod("early", privileged=True), pod("plain")))
+    assert "must be one of privileged, baseline, restricted" in enforce("strict").stderr
+    assert "early: privileged" in enforce("baseline").stderr
+    refusal = 'violates PodSecurity "baseline:latest": privileged (container "app" must not set securityContext.privileged=true)'
+    eventually(lambda: refusal in rehearse(k, pod("late", privileged=True)).stderr)
+    assert rehearse(k, pod("late")).returncode == 0
+
+    k("label", "pod", "early", "still=editable")
+    assert refusal in k.refused("set", "image", "pod/early", "app=lab/web:v2")
+    assert "violates PodSecurity" in k.refused("debug", "plain", "--image=lab/web:v1", "--profile=sysadmin")
+
+    applied = k.attempt("apply", "-f", "-", stdin=json.dumps(workload(fake=True, pod={"hostPID": True})))
+    assert applied.returncode == 0 and 'would violate PodSecurity "baseline:latest": host namespaces' in applied.stderr
+    eventually(lambda: any("violates PodSecurity" in c["message"] for c in k.get("deployment", "web")["status"]["conditions"]))
+    assert k.pods("app=web") == []
+
+    assert "plain: allowPrivilegeEscalation != false" in enforce("restricted").stderr
+    hardened = pod("late", runAsNonRoot=True, allowPrivilegeEscalation=False, capabilities={"drop": ["ALL"]},
+                   seccompProfile={"type": "RuntimeDefault"})
+    eventually(lambda: "runAsNonRoot != true" in rehearse(k, pod("late")).stderr)
+    assert rehearse(k, hardened).returncode == 0
 
 
 # Policies

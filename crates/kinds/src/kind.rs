@@ -148,6 +148,25 @@ impl Kind {
         validate::object(self, new, old, subresource)
     }
 
+    /// Where objects of this kind hold the spec of a pod.
+    pub(crate) fn pod_spec_path(&self) -> Option<&'static str> {
+        match self.kind.as_str() {
+            _ if self.is_custom() => None,
+            "Pod" => Some("spec"),
+            "PodTemplate" => Some("template.spec"),
+            "CronJob" => Some("spec.jobTemplate.spec.template.spec"),
+            "DaemonSet" | "Deployment" | "Job" | "ReplicaSet" | "ReplicationController" | "StatefulSet" => {
+                Some("spec.template.spec")
+            }
+            _ => None,
+        }
+    }
+
+    /// The template from which the object's pods are made.
+    pub fn pod_template<'v>(&self, object: &'v Value) -> Option<&'v Value> {
+        Some(object.at(self.pod_spec_path()?.strip_suffix(".spec")?))
+    }
+
     /// What the object asks for that muster stores but does not honour.
     pub fn warnings(&self, object: &Value) -> Vec<String> {
         warnings::of(self, object)

@@ -59,19 +59,6 @@ static TABLE: &[Unhonoured] = &[
         &[""],
         NO_DRIVERS,
     ),
-    Unhonoured {
-        when: |labels| {
-            let mut modes = ["enforce", "warn", "audit"].iter();
-            modes.any(|mode| {
-                matches!(labels[format!("pod-security.kubernetes.io/{mode}")].text(), "baseline" | "restricted")
-            })
-        },
-        ..any(
-            Within::Kinds(&["Namespace"]),
-            &["metadata.labels"],
-            "no pod is checked against a pod-security.kubernetes.io level; use a ValidatingAdmissionPolicy",
-        )
-    },
     any(Within::Kinds(&["IPAddress", "ServiceCIDR"]), &[""], "Services take their addresses from one fixed range"),
     Unhonoured { when: needs_a_driver, ..any(Within::Kinds(&["PersistentVolume"]), &["spec"], NO_DRIVERS) },
     any(
@@ -125,13 +112,6 @@ static TABLE: &[Unhonoured] = &[
     any(Within::Kinds(&["ValidatingAdmissionPolicy"]), &["spec.auditAnnotations"], "they are not evaluated"),
 ];
 
-const POD_SPECS: [(&str, &[&str]); 4] = [
-    ("spec", &["Pod"]),
-    ("template.spec", &["PodTemplate"]),
-    ("spec.jobTemplate.spec.template.spec", &["CronJob"]),
-    ("spec.template.spec", &["DaemonSet", "Deployment", "Job", "ReplicaSet", "ReplicationController", "StatefulSet"]),
-];
-
 /// Follows the steps, each a dotted path, and says whether `test` holds for something at their end.
 fn reaches(value: &Value, step: &str, later: &[&str], test: fn(&Value) -> bool) -> bool {
     match (value, later) {
@@ -148,7 +128,7 @@ fn reaches(value: &Value, step: &str, later: &[&str], test: fn(&Value) -> bool) 
 
 pub fn of(kind: &Kind, object: &Value) -> Vec<String> {
     let (name, mut warnings) = (if kind.is_custom() { "" } else { kind.kind.as_str() }, Vec::new());
-    let pod = POD_SPECS.iter().find(|(_, kinds)| kinds.contains(&name)).map(|(path, _)| *path);
+    let pod = kind.pod_spec_path();
     for entry in TABLE {
         let (root, holders, part): (_, &[&str], _) = match (&entry.within, pod) {
             (Within::Kinds(kinds), _) if kinds.contains(&name) => ("", &[""], ""),

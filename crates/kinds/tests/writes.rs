@@ -148,11 +148,6 @@ fn only_what_is_not_honoured_is_warned_of() {
     assert_eq!(warnings("Deployment"), [""; 0]);
     assert_eq!(warnings("CSINode"), ["CSINode is stored but not honoured: muster runs no storage drivers"]);
     assert!(warnings("Pod").iter().any(|warning| warning.starts_with("spec.containers.volumeDevices is stored")));
-    for (level, count) in [("restricted", 1), ("privileged", 0)] {
-        let labels = json!({"pod-security.kubernetes.io/enforce": level});
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "a", "labels": labels}});
-        assert_eq!(with_kind(&namespace, |kind| kind.warnings(&namespace)).len(), count);
-    }
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub(crate) const CHUNK_BYTES: usize = 64 * 1024;
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Python refuses a response with over 100 headers.
 const MOST_WARNINGS: usize = 64;
-const LONGEST_WARNING: usize = 512;
+const LONGEST_WARNING: usize = 1024;
 
 pub(crate) type Reply = Response<Either<Full<Bytes>, Streamed>>;
 pub(crate) type Answer = Result<Reply, ApiError>;

@@ -4,6 +4,7 @@ mod autoscaled;
 mod capacity;
 mod classes;
 mod lifecycle;
+mod pod_security;
 mod priority;
 mod service_account;
 mod tolerations;
@@ -50,6 +51,7 @@ impl Transaction<'_> {
     /// The last word on a valid object, with nothing written between it and the commit.
     pub fn permit(&mut self, object: &Value, old: Option<&Value>) -> Result<(), ApiError> {
         muster_access::prevent_escalation(self.state(), self.user, &self.key.resource, object, old)?;
+        self.check_pod_security(object, old)?;
         match self.key.resource {
             Resource::PriorityClasses => self.check_single_default(object),
             _ => self.claim_capacity(object, old),
