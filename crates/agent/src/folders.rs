@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use muster_model::{Event, Object, Ref, Resource, State, Text, Write};
 use muster_placement::resources::Spec;
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::host::Host;
 
@@ -76,10 +75,10 @@ pub async fn reclaim(host: &Host) {
                 ));
             }
             Ok(()) => {
-                let others: Vec<_> = volume.meta.finalizers.iter().filter(|name| *name != FINALIZER).collect();
-                let patch = json!({"metadata": {"finalizers": others}});
                 // A refusal leaves the volume as it was, for the next round.
-                let _ = host.control.submit(Write::Patch { object: volume.clone(), patch }).await;
+                if let Some(release) = Write::finalizer(volume, FINALIZER, false) {
+                    let _ = host.control.submit(release).await;
+                }
             }
         }
     }

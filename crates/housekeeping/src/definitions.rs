@@ -4,7 +4,7 @@ use muster_model::{Change, Condition, Controller, Key, Plan, Ref, Resource, Text
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{delete_some, remove_finalizer};
+use crate::delete_some;
 
 const FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 const DEFINITIONS: Resource = Resource::CustomResourceDefinitions;
@@ -123,7 +123,7 @@ impl Controller for Definitions {
                 |object: &&Ref| (world.locate)(&object.api_version, &object.kind).is_none_or(|kind| kind.custom);
             let mut objects = world.state.all(resource).take_while(is_custom).peekable();
             if objects.peek().is_none() {
-                remove_finalizer(&mut plan, definition, FINALIZER);
+                plan.set_finalizer(definition, FINALIZER, false);
             }
             delete_some(&mut plan, objects);
         }

@@ -2,13 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_model::well_known::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use muster_model::{Change, Controller, DeleteOptions, Key, Object, Owner, Plan, Propagation, Ref, Text, World, Write};
 use serde_json::json;
-
-use crate::remove_finalizer;
-
-const ORPHAN: &str = "orphan";
-const FOREGROUND: &str = "foregroundDeletion";
 
 #[derive(Default)]
 pub(crate) struct GarbageCollector {
@@ -26,11 +22,11 @@ enum Standing<'a> {
 }
 
 fn waits_for_dependents(object: &Object) -> bool {
-    object.meta.is_deleting() && object.meta.has_finalizer(FOREGROUND)
+    object.meta.is_deleting() && object.meta.has_finalizer(FOREGROUND_FINALIZER)
 }
 
 fn orphans_dependents(object: &Object) -> bool {
-    object.meta.is_deleting() && object.meta.has_finalizer(ORPHAN)
+    object.meta.is_deleting() && object.meta.has_finalizer(ORPHAN_FINALIZER)
 }
 
 fn standing<'a>(owner: &Owner, dependent: &Object, world: &World<'a>) -> Standing<'a> {
@@ -114,7 +110,7 @@ impl Controller for GarbageCollector {
                 keep_owners(&mut plan, dependent, |owner| owner.uid != *uid);
             }
             if plan.steps.is_empty() {
-                remove_finalizer(&mut plan, object, ORPHAN);
+                plan.set_finalizer(object, ORPHAN_FINALIZER, false);
             }
         } else if waits_for_dependents(object) {
             // Objects that own each other would wait for each other for ever.
@@ -128,7 +124,7 @@ impl Controller for GarbageCollector {
                         .any(|owner| owner.uid == *uid && owner.block_owner_deletion == Some(true))
             };
             if !dependents(object, world).any(blocks) {
-                remove_finalizer(&mut plan, object, FOREGROUND);
+                plan.set_finalizer(object, FOREGROUND_FINALIZER, false);
             }
         } else if !object.meta.is_deleting() && !object.meta.owners.is_empty() {
             let standing = |owner: &Owner| {
@@ -140,9 +136,11 @@ impl Controller for GarbageCollector {
                 return plan;
             }
             let awaited = object.meta.owners.iter().any(|owner| matches!(standing(owner), Standing::Waiting(_)));
-            let policy = if object.meta.has_finalizer(ORPHAN) {
+            let policy = if object.meta.has_finalizer(ORPHAN_FINALIZER) {
                 Propagation::Orphan
-            } else if object.meta.has_finalizer(FOREGROUND) || awaited && dependents(object, world).next().is_some() {
+            } else if object.meta.has_finalizer(FOREGROUND_FINALIZER)
+                || awaited && dependents(object, world).next().is_some()
+            {
                 Propagation::Foreground
             } else {
                 Propagation::Background

@@ -10,7 +10,6 @@ mod namespaces;
 mod starters;
 
 use muster_model::{Controller, Plan, Ref};
-use serde_json::json;
 
 pub use fixtures::Fixtures;
 pub use starters::{Starter, Starters};
@@ -31,11 +30,6 @@ pub fn controllers(root_ca: &str) -> Vec<Box<dyn Controller>> {
 /// The controller that establishes CustomResourceDefinitions, on its own.
 pub fn definitions() -> Box<dyn Controller> {
     Box::new(definitions::Definitions)
-}
-
-fn remove_finalizer(plan: &mut Plan, object: &Ref, finalizer: &str) {
-    let rest: Vec<_> = object.meta.finalizers.iter().filter(|name| *name != finalizer).collect();
-    plan.patch(object, json!({"metadata": {"finalizers": rest}}));
 }
 
 /// Deletes a batch of those that are not being deleted yet.

@@ -37,6 +37,8 @@ switches! {
     keep_spread,
     /// A drain that a budget blocks starts a replacement first.
     drain_surge,
+    /// No pod is evicted while most of the cluster's nodes are down, even if they make up whole zones.
+    cluster_wide_caution,
     /// Dropping `replicas` from an autoscaled workload keeps the current count.
     keep_autoscaled_replicas,
 }

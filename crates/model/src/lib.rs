@@ -21,6 +21,7 @@ mod selector;
 mod state;
 mod time;
 mod user;
+pub mod well_known;
 
 pub use behaviour::Behaviour;
 pub use condition::Condition;

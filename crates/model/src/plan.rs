@@ -183,6 +183,10 @@ impl Plan {
         self.write(Write::status(object, status));
     }
 
+    pub fn set_finalizer(&mut self, object: &Ref, name: &str, present: bool) {
+        self.steps.extend(Write::finalizer(object, name, present).map(Step::Write));
+    }
+
     /// Deletes with the object's own grace period; its dependents follow in the background.
     pub fn delete(&mut self, object: &Ref) {
         let options = DeleteOptions { propagation_policy: Some(Propagation::Background), ..Default::default() };
@@ -219,6 +223,15 @@ impl Plan {
 impl Write {
     pub fn status(object: &Ref, status: impl Serialize) -> Self {
         Self::Status { object: object.clone(), status: encoded(&status) }
+    }
+
+    /// `None` if the object has the finalizer, or lacks it, already.
+    pub fn finalizer(object: &Ref, name: &str, present: bool) -> Option<Self> {
+        (object.meta.has_finalizer(name) != present).then(|| {
+            let others = object.meta.finalizers.iter().map(Text::as_str).filter(|other| *other != name);
+            let finalizers: Vec<_> = others.chain(present.then_some(name)).collect();
+            Self::Patch { object: object.clone(), patch: serde_json::json!({"metadata": {"finalizers": finalizers}}) }
+        })
     }
 
     /// The stored object that this write changes; `None` for a creation.

@@ -3,12 +3,12 @@
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use muster_model::ApiError;
-use muster_schema::decode;
+use muster_schema::decode::{self, Outline};
 use serde_json::Value;
 
 /// Well above the largest bundles of definitions that operators ship.
@@ -24,28 +24,12 @@ pub struct Manifest {
 struct File {
     name: String,
     bytes: Vec<u8>,
-    /// For the start and for each `---` that begins a document: the lines before it, and the bytes.
-    starts: Vec<(usize, usize)>,
+    outline: OnceLock<Outline>,
 }
 
 impl File {
-    fn new(name: String, bytes: Vec<u8>) -> Self {
-        let (mut starts, mut offset) = (vec![(0, 0)], 0);
-        for (index, line) in bytes.split_inclusive(|byte| *byte == b'\n').enumerate() {
-            if matches!(line, [b'-', b'-', b'-', next, ..] if next.is_ascii_whitespace()) {
-                starts.push((index, offset));
-            }
-            offset += line.len();
-        }
-        Self { name, bytes, starts }
-    }
-
-    /// Parses only the document of the object that starts on `object_line`: a report may ask for hundreds of lines.
     fn line_of(&self, object_line: usize, field: &str) -> usize {
-        let next = self.starts.partition_point(|(skipped, _)| *skipped < object_line).max(1);
-        let (skipped, start) = self.starts[next - 1];
-        let end = self.starts.get(next).map_or(self.bytes.len(), |(_, offset)| *offset);
-        skipped + decode::line_of(&self.bytes[start..end], object_line - skipped, field)
+        self.outline.get_or_init(|| Outline::of(&self.bytes)).line_of(object_line, field)
     }
 }
 
@@ -84,7 +68,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
             let name = name(&file);
             let bytes = content(&file).with_context(|| format!("cannot read {name}"))?;
             let documents = decode::documents(&name, &bytes)?;
-            let file = Arc::new(File::new(name, bytes));
+            let file = Arc::new(File { name, bytes, outline: OnceLock::new() });
             manifests.extend(documents.into_iter().map(|found| Manifest {
                 value: found.value,
                 file: file.clone(),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use muster_model::well_known::NODE_LEASE_NAMESPACE;
 use muster_model::{Condition, Ref, Resource, State, Time, Write};
 use serde_json::json;
 
@@ -10,7 +11,6 @@ use crate::status::NodeStatus;
 pub const PERIOD: Duration = Duration::from_secs(10);
 /// What a Node gives as its `kubeletVersion`.
 pub const VERSION: &str = "v1.34.3+muster";
-const LEASE_NAMESPACE: &str = "kube-node-lease";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pressure {
@@ -21,13 +21,13 @@ pub struct Pressure {
 pub fn renew_lease(node: &Ref, state: &State, now: Time) -> Write {
     let spec = json!({"holderIdentity": node.name(), "leaseDurationSeconds": 40, "renewTime": now.with_micros()});
     let owners = json!([{"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.meta.uid}]);
-    match state.find(Resource::Leases, LEASE_NAMESPACE, node.name()) {
+    match state.find(Resource::Leases, NODE_LEASE_NAMESPACE, node.name()) {
         Some(lease) => Write::Patch {
             object: lease.clone(),
             patch: json!({"metadata": {"ownerReferences": owners}, "spec": spec}),
         },
         None => {
-            let metadata = json!({"name": node.name(), "namespace": LEASE_NAMESPACE, "ownerReferences": owners});
+            let metadata = json!({"name": node.name(), "namespace": NODE_LEASE_NAMESPACE, "ownerReferences": owners});
             Write::Create { resource: Resource::Leases, object: json!({"metadata": metadata, "spec": spec}) }
         }
     }

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct WithStatus<T: Default = Status> {
-    pub status: T,
+pub(crate) struct WithStatus {
+    pub status: Status,
 }
 
 #[derive(Default, Deserialize)]
@@ -20,7 +20,7 @@ pub(crate) struct NodeStatus {
 
 impl NodeStatus {
     pub fn of(node: &Object) -> &Self {
-        &node.view::<WithStatus<Self>>().status
+        node.status()
     }
 }
 

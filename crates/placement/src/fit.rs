@@ -5,9 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::resources::Spec;
 
-pub const HOSTNAME: &str = "kubernetes.io/hostname";
-pub const ZONE: &str = "topology.kubernetes.io/zone";
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Effect {
     NoSchedule,
@@ -57,7 +54,7 @@ pub struct NodeSpec {
 
 impl NodeSpec {
     pub fn of(node: &Object) -> &Self {
-        &node.view::<Spec<Self>>().spec
+        node.spec()
     }
 }
 

@@ -4,7 +4,7 @@ use muster_model::{Key, Quantity, Resource, State, Text};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::resources::{Amounts, PodResources, Requirements, Spec};
+use crate::resources::{Amounts, PodResources, Requirements};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -25,7 +25,7 @@ struct Bounds {
 }
 
 fn bounds_in<'a>(namespace: &str, state: &'a State) -> impl Iterator<Item = &'a Bounds> + use<'a> {
-    state.in_namespace(Resource::LimitRanges, namespace).flat_map(|range| &range.view::<Spec<Range>>().spec.limits)
+    state.in_namespace(Resource::LimitRanges, namespace).flat_map(|range| &range.spec::<Range>().limits)
 }
 
 /// `pod` must have passed its schema.

@@ -5,11 +5,6 @@ use muster_model::{IntOrString, Labels, Object, Ref, Resource, Selector, State, 
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::resources::Spec;
-
-/// Tells the ReplicaSets of one Deployment apart, and their pods.
-pub const HASH_LABEL: &str = "pod-template-hash";
-
 /// A Deployment's `strategy`, or the `updateStrategy` of a StatefulSet or a DaemonSet.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -74,18 +69,18 @@ pub(crate) fn is_built_in(resource: &Resource) -> bool {
 /// Of a built-in workload.
 pub fn selector_of(workload: &Object) -> &Selector {
     match workload.key.resource {
-        Resource::ReplicationControllers => &workload.view::<Spec<Selecting<Plain>>>().spec.selector.0,
-        _ => &workload.view::<Spec<Selecting<Selector>>>().spec.selector,
+        Resource::ReplicationControllers => &workload.spec::<Selecting<Plain>>().selector.0,
+        _ => &workload.spec::<Selecting<Selector>>().selector,
     }
 }
 
 pub(crate) fn scale_of(object: &Object, state: &State) -> Option<Scale> {
     if is_built_in(&object.key.resource) {
-        let replicas = object.view::<Spec<Replicas>>().spec.replicas;
+        let replicas = object.spec::<Replicas>().replicas;
         return Some(Scale { replicas, selector: Some(selector_of(object).clone()) });
     }
     let definition = state.find(Resource::CustomResourceDefinitions, "", object.key.resource.as_str())?;
-    let versions = &definition.view::<Spec<Definition>>().spec.versions;
+    let versions = &definition.spec::<Definition>().versions;
     let paths = versions.iter().find_map(|version| version.subresources.scale.as_ref())?;
     let value = object.to_value();
     let at = |path: &str| value.pointer(&path.replace('.', "/"));

@@ -17,12 +17,6 @@ const FIXED_PORTS: u32 = 86;
 const DNS_OFFSET: u32 = 10;
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Holder {
-    spec: Holdings,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Holdings {
     #[serde(rename = "clusterIP", deserialize_with = "address")]
@@ -81,7 +75,7 @@ impl Transaction<'_> {
 
     fn others(&self) -> impl Iterator<Item = &Holdings> {
         let others = self.state().all(Resource::Services).filter(|service| service.key != self.key);
-        others.map(|service| &service.view::<Holder>().spec)
+        others.map(|service| service.spec())
     }
 
     fn allocate_address(&mut self, spec: &mut Value, old: &Value) -> Result<(), ApiError> {

@@ -1,4 +1,5 @@
 use muster_model::pod::Health;
+use muster_model::well_known::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use muster_model::{ApiError, DeleteOptions, Draft, Object, Propagation, Resource, Text};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -6,8 +7,6 @@ use serde_json::{Value, json};
 use crate::transaction::{Transaction, Written, take};
 use crate::{Effect, Interrupt, Operation};
 
-const ORPHAN: &str = "orphan";
-const FOREGROUND: &str = "foregroundDeletion";
 const DEFINITION_CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
 const PERMANENT_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
 
@@ -118,14 +117,14 @@ fn finalizers(object: &Object, options: &DeleteOptions) -> Vec<Text> {
     let wanted = match options.propagation_policy {
         _ if *resource == Resource::Events => None,
         Some(Propagation::Background) => None,
-        Some(Propagation::Foreground) => Some(FOREGROUND),
-        Some(Propagation::Orphan) => Some(ORPHAN),
-        None if meta.has_finalizer(FOREGROUND) => Some(FOREGROUND),
-        None if meta.has_finalizer(ORPHAN) => Some(ORPHAN),
-        None if matches!(resource, Resource::Jobs | Resource::ReplicationControllers) => Some(ORPHAN),
+        Some(Propagation::Foreground) => Some(FOREGROUND_FINALIZER),
+        Some(Propagation::Orphan) => Some(ORPHAN_FINALIZER),
+        None if meta.has_finalizer(FOREGROUND_FINALIZER) => Some(FOREGROUND_FINALIZER),
+        None if meta.has_finalizer(ORPHAN_FINALIZER) => Some(ORPHAN_FINALIZER),
+        None if matches!(resource, Resource::Jobs | Resource::ReplicationControllers) => Some(ORPHAN_FINALIZER),
         None => None,
     };
-    let unwanted = |name: &str| [ORPHAN, FOREGROUND].contains(&name) && Some(name) != wanted;
+    let unwanted = |name: &str| [ORPHAN_FINALIZER, FOREGROUND_FINALIZER].contains(&name) && Some(name) != wanted;
     let cleanup =
         (*resource == Resource::CustomResourceDefinitions && !meta.is_deleting()).then_some(DEFINITION_CLEANUP);
     let added = wanted.into_iter().chain(cleanup).filter(|name| !meta.has_finalizer(name)).map(Text::new);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use muster_engine::Sandbox;
+use muster_model::well_known::ZONE_LABEL;
 use muster_model::{Key, Ref, Resource, State, Text, Time};
-use muster_placement::fit::ZONE;
 use muster_registry::Action;
 use serde_json::json;
 
@@ -23,7 +23,7 @@ pub fn placement<'a>(pods: impl Iterator<Item = &'a Ref>, state: &State) -> Plac
         *placement.nodes.entry(pod.node.clone()).or_default() += 1;
     }
     for (node, count) in &placement.nodes {
-        if let Some(zone) = state.find(Resource::Nodes, "", node).and_then(|node| node.meta.labels.get(ZONE)) {
+        if let Some(zone) = state.find(Resource::Nodes, "", node).and_then(|node| node.meta.labels.get(ZONE_LABEL)) {
             *placement.zones.entry(zone.into()).or_default() += count;
         }
     }
@@ -47,7 +47,8 @@ pub fn strike(fault: Fault, placement: &Placement, stage: &mut Stage) -> Option<
         Fault::ZoneLoss => {
             // Nodes without the label make one zone.
             let zone = fullest(&placement.zones);
-            let nodes = stage.state().all(Resource::Nodes).filter(|node| node.meta.labels.get(ZONE) == zone.as_deref());
+            let nodes =
+                stage.state().all(Resource::Nodes).filter(|node| node.meta.labels.get(ZONE_LABEL) == zone.as_deref());
             let nodes: Vec<_> = nodes.map(|node| node.key.name.clone()).collect();
             let what =
                 format!("{} dies, with {}", zone.as_deref().unwrap_or("the only zone"), counted(nodes.len(), "node"));

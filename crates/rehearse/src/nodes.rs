@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::Quantity;
+use muster_model::well_known::{HOSTNAME_LABEL, ZONE_LABEL};
 use muster_node::simulated;
-use muster_placement::fit::{HOSTNAME, ZONE};
 use muster_placement::resources::PodResources;
 use serde::Deserialize;
 use serde_json::Value;
@@ -35,8 +35,8 @@ pub fn invent(sets: [&[&Value]; 2], options: &Options, assumptions: &mut Vec<Str
 
     let mut wishes: Vec<Wish> = specs.iter().map(|spec| wish(spec)).collect();
     let mut take = |key| wishes.iter_mut().filter_map(|wish| wish.remove(key)).flatten().collect::<BTreeSet<_>>();
-    let zone_names = names(take(ZONE), "zone", zones.min(count));
-    let hosts = take(HOSTNAME);
+    let zone_names = names(take(ZONE_LABEL), "zone", zones.min(count));
+    let hosts = take(HOSTNAME_LABEL);
     let pools = pools(&wishes);
     let node_names = names(hosts, "node", count * pools.len());
     let mut domains = BTreeSet::new();
@@ -48,7 +48,8 @@ pub fn invent(sets: [&[&Value]; 2], options: &Options, assumptions: &mut Vec<Str
     assumptions
         .push(format!("The cluster has {pooled}{nodes} in {zones}, with {cpu} CPU and {memory} of memory each."));
     let wished: BTreeSet<_> = pools.iter().flat_map(|pool| pool.keys()).chain(&domains).collect();
-    let wished: Vec<_> = wished.into_iter().filter(|key| !key.starts_with("kubernetes.io/") && **key != ZONE).collect();
+    let wished: Vec<_> =
+        wished.into_iter().filter(|key| !key.starts_with("kubernetes.io/") && **key != ZONE_LABEL).collect();
     if !wished.is_empty() {
         assumptions.push(format!("The nodes have the labels that the manifests ask for: {}.", listed(wished)));
     }
@@ -102,12 +103,12 @@ fn wish(spec: &Value) -> Wish<'_> {
     for expression in items(&term["matchExpressions"]) {
         let values = match text(&expression["operator"]) {
             "In" => items(&expression["values"]).iter().map(text).collect(),
-            "Exists" if ![ZONE, HOSTNAME].contains(&text(&expression["key"])) => vec!["true"],
+            "Exists" if ![ZONE_LABEL, HOSTNAME_LABEL].contains(&text(&expression["key"])) => vec!["true"],
             _ => continue,
         };
         wish.entry(text(&expression["key"])).or_insert(values);
     }
-    wish.extend(spec["nodeName"].as_str().map(|name| (HOSTNAME, vec![name])));
+    wish.extend(spec["nodeName"].as_str().map(|name| (HOSTNAME_LABEL, vec![name])));
     wish.retain(|_, values| !values.is_empty());
     wish
 }

@@ -1,8 +1,9 @@
 //! The four kinds whose rollouts are rehearsed, read alike.
 
+use muster_model::well_known::{HASH_LABEL, REVISION_LABEL};
 use muster_model::{Condition, Key, Object, Ref, Resource, State};
-use muster_placement::workload::{HASH_LABEL, RollingUpdate, Strategy};
-use muster_workloads::{Budget, REVISION_LABEL};
+use muster_placement::workload::{RollingUpdate, Strategy};
+use muster_workloads::Budget;
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use muster_model::well_known::HASH_LABEL;
 use muster_model::{Object, Resource, State, Text};
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +46,7 @@ impl<'a> Splitter<'a> {
     /// The revision of an endpoint's pod, if the split names it. Only the proxy can follow a match.
     pub fn hash(&self, endpoint: &Endpoint, is_proxied: bool) -> Option<&'a Text> {
         let pod = self.state.find(Resource::Pods, self.policy.namespace(), &endpoint.target_ref.as_ref()?.name)?;
-        let own = pod.meta.labels.get("pod-template-hash")?;
+        let own = pod.meta.labels.get(HASH_LABEL)?;
         let matched = self.split.matched.iter().filter(|_| is_proxied).map(|matched| &matched.pod_template_hash);
         self.split.groups.iter().map(|group| &group.pod_template_hash).chain(matched).find(|hash| *hash == own)
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use muster_model::well_known::NODE_LEASE_NAMESPACE;
 use muster_model::{Key, Object, Resource, Text};
 use serde::{Deserialize, Serialize};
 
 /// The annotation of a node's traffic Lease that holds its [`Report`].
 pub const REPORT_ANNOTATION: &str = "muster.dev/traffic";
 const LEASE_SUFFIX: &str = ".traffic";
-const LEASE_NAMESPACE: &str = "kube-node-lease";
 /// Each doubling of a latency has 2⁴ buckets.
 const BUCKET_BITS: u32 = 4;
 
@@ -142,12 +142,14 @@ impl Histogram {
 
 /// Where a node keeps its report.
 pub fn lease_key(node: &str) -> Key {
-    Key::new(Resource::Leases, LEASE_NAMESPACE, format!("{node}{LEASE_SUFFIX}"))
+    Key::new(Resource::Leases, NODE_LEASE_NAMESPACE, format!("{node}{LEASE_SUFFIX}"))
 }
 
 /// The node whose traffic Lease this is, if it is one.
 pub fn lease_node(key: &Key) -> Option<&str> {
-    key.name.strip_suffix(LEASE_SUFFIX).filter(|_| key.resource == Resource::Leases && key.namespace == LEASE_NAMESPACE)
+    key.name
+        .strip_suffix(LEASE_SUFFIX)
+        .filter(|_| key.resource == Resource::Leases && key.namespace == NODE_LEASE_NAMESPACE)
 }
 
 /// Empty if the Lease holds nothing readable.

@@ -1,5 +1,6 @@
 //! The ControllerRevisions of a StatefulSet or a DaemonSet.
 
+use muster_model::well_known::REVISION_LABEL;
 use muster_model::{Object, Plan, Ref, Resource, State};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -7,9 +8,6 @@ use serde_json::{Map, Value, json};
 
 use crate::template::{self, Digest};
 use crate::{config, rollback};
-
-/// On a pod, names the revision that it was made from.
-pub const REVISION_LABEL: &str = "controller-revision-hash";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

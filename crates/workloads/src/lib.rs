@@ -21,7 +21,6 @@ use muster_model::Controller;
 
 pub use config::{config_sources, versions_config};
 pub use deployment::Budget;
-pub use history::REVISION_LABEL;
 
 pub fn controllers() -> Vec<Box<dyn Controller>> {
     vec![

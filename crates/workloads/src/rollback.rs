@@ -4,8 +4,8 @@
 //! there is no loop.
 
 use muster_model::pod::Health;
+use muster_model::well_known::HASH_LABEL;
 use muster_model::{Object, Plan, Ref, Text, World};
-use muster_placement::workload::HASH_LABEL;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! Pod templates: telling them apart cheaply, and reading one in full when pods are to be made.
 
+use muster_model::well_known::HASH_LABEL;
 use muster_model::{Labels, Object, Resource, Text, name_suffix, stable_hash};
-use muster_placement::workload::HASH_LABEL;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;

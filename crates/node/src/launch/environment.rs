@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use muster_model::{Object, Resource, Text};
-use muster_placement::resources::Spec;
 use serde::Deserialize;
 
 use super::fields::{FieldRef, ResourceFieldRef};
@@ -199,7 +198,7 @@ pub fn expand_literals(pod: &Object, container: usize, command: &[String]) -> Re
 }
 
 fn service_variables(service: &Object) -> Vec<(String, String)> {
-    let Service { cluster_ip: ip, ports } = &service.view::<Spec<Service>>().spec;
+    let Service { cluster_ip: ip, ports } = service.spec::<Service>();
     let Some(first) = ports.first().filter(|_| !matches!(ip.as_str(), "" | "None")) else { return Vec::new() };
     let shout = |name: &str| name.to_uppercase().replace('-', "_");
     let url = |port: &ServicePort| format!("{}://{ip}:{}", port.protocol.to_lowercase(), port.port);

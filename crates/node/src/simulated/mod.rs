@@ -12,6 +12,7 @@ mod tests;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use muster_model::well_known::{HOSTNAME_LABEL, ZONE_LABEL};
 use muster_model::{Controller, Object, Text, Time};
 use muster_placement::usage::{Reading, UsageSource};
 use parking_lot::Mutex;
@@ -115,10 +116,10 @@ pub fn node(name: &str, zone: &str) -> Value {
         "kind": "Node",
         "metadata": {"name": name, "labels": {
             LABEL: "true",
-            "kubernetes.io/hostname": name,
+            HOSTNAME_LABEL: name,
             "kubernetes.io/os": "linux",
             "kubernetes.io/arch": "amd64",
-            "topology.kubernetes.io/zone": zone,
+            ZONE_LABEL: zone,
         }},
         "status": {
             "capacity": size,

@@ -13,7 +13,6 @@ use serde_json::json;
 
 use super::{Budget, covering, is_healthy};
 use crate::fit::NodeSpec;
-use crate::resources::Spec;
 use crate::volumes::{Claim, ClaimUse, local};
 use crate::workload::{Strategy, controller_of, scale_of};
 
@@ -88,7 +87,7 @@ fn may_run_twice(pod: &Object, world: &World) -> bool {
     // A rollout has a surge limit of its own, and moves the pods anyway.
     let sets = world.state.controlled_by(Resource::ReplicaSets, deployment);
     let in_use = sets.filter(|set| scale_of(set, world.state).is_some_and(|scale| scale.replicas > 0));
-    !deployment.view::<Spec<Deployment>>().spec.strategy.recreates() && in_use.count() == 1
+    !deployment.spec::<Deployment>().strategy.recreates() && in_use.count() == 1
 }
 
 fn has_single_node_volume(pod: &Object, world: &World) -> bool {

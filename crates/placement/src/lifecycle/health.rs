@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use muster_model::pod::Health;
+use muster_model::well_known::{NODE_LEASE_NAMESPACE, ZONE_LABEL};
 use muster_model::{Change, Condition, Controller, Key, Object, Plan, Ref, Resource, Text, Time, World};
 
 use super::taints::{self, is_evacuating};
@@ -17,9 +18,9 @@ const DOUBT: Duration = Duration::from_secs(30);
 /// A check that comes this late shows that the server was not running, and so could not have heard anyone.
 const OVERSLEPT: Duration = Duration::from_secs(15);
 const EVACUATION_INTERVAL: Duration = Duration::from_secs(10);
-/// The pace while most nodes of a cluster larger than [`SMALL_CLUSTER`] are down. A smaller one stops.
+/// The pace while most nodes of a zone larger than [`SMALL_ZONE`] are down. A smaller one stops.
 const SLOW_EVACUATION_INTERVAL: Duration = Duration::from_secs(100);
-const SMALL_CLUSTER: usize = 50;
+const SMALL_ZONE: usize = 50;
 
 #[derive(Default)]
 pub struct NodeHealth {
@@ -27,7 +28,8 @@ pub struct NodeHealth {
     heard: BTreeMap<Text, Time>,
     /// Nodes that stopped being ready, and may have pods that still claim to be.
     fallen: BTreeSet<Text>,
-    last_evacuation: Option<Time>,
+    /// By zone, while it has nodes that are down.
+    last_evacuation: BTreeMap<Text, Time>,
 }
 
 /// The decision about evacuations, which concerns all nodes at once.
@@ -47,7 +49,7 @@ impl Controller for NodeHealth {
     fn notice(&mut self, change: &Change, world: &World, wake: &mut Vec<Key>) {
         let name = &change.key().name;
         match (change.resource(), change.after()) {
-            (Resource::Leases, Some(lease)) if lease.namespace() == "kube-node-lease" => {
+            (Resource::Leases, Some(lease)) if lease.namespace() == NODE_LEASE_NAMESPACE => {
                 self.heard.entry(name.clone()).and_modify(|heard| *heard = world.now);
             }
             (Resource::Nodes, None) => {
@@ -131,39 +133,65 @@ impl NodeHealth {
     }
 
     fn plan_evacuations(&mut self, world: &World, plan: &mut Plan) {
-        let (nodes, now) = (|| world.state.all(Resource::Nodes), world.now);
-        let down: Vec<_> = nodes().filter(|node| is_down(node)).collect();
-        if down.is_empty() {
-            return;
-        }
-        let heard = nodes().filter(|node| !is_down(node)).filter_map(|node| self.heard.get(node.name()));
-        let doubted: Vec<_> = heard.filter(|heard| now.since(**heard) >= DOUBT).collect();
-        if let Some(heard) = doubted.iter().min() {
-            plan.wake_by((**heard + GRACE).max(now + Duration::from_secs(1)));
-        }
-        let Some(interval) = evacuation_interval(down.len() + doubted.len(), world.state.count(Resource::Nodes)) else {
-            for node in down.into_iter().filter(|node| is_evacuating(node)) {
-                taints::plan(node, false, now, plan);
+        let (mut zones, now) = (BTreeMap::<&str, Zone>::new(), world.now);
+        let mut first_doubted = None::<Time>;
+        for node in world.state.all(Resource::Nodes) {
+            let name = node.meta.labels.get(ZONE_LABEL).filter(|_| !world.behaviour.cluster_wide_caution);
+            let zone = zones.entry(name.unwrap_or_default()).or_default();
+            zone.nodes += 1;
+            if is_down(node) {
+                zone.down.push(node);
+            } else if let Some(heard) = self.heard.get(node.name()).filter(|heard| now.since(**heard) >= DOUBT) {
+                zone.doubted += 1;
+                first_doubted = Some(first_doubted.map_or(*heard, |first| first.min(*heard)));
             }
-            return;
-        };
-        let Some(next) = down.into_iter().find(|node| !is_evacuating(node)) else { return };
-        if self.last_evacuation.is_none_or(|last| last + interval <= now) {
-            taints::plan(next, true, now, plan);
-            self.last_evacuation = Some(now);
         }
-        plan.wake_by(self.last_evacuation.unwrap_or(now) + interval);
+        let is_blackout = zones.values().all(Zone::is_lost);
+        zones.retain(|_, zone| !zone.down.is_empty());
+        self.last_evacuation.retain(|name, _| zones.contains_key(name.as_str()));
+        if let Some(heard) = first_doubted.filter(|_| !zones.is_empty()) {
+            plan.wake_by((heard + GRACE).max(now + Duration::from_secs(1)));
+        }
+        for (name, zone) in zones {
+            let Some(interval) = zone.evacuation_interval().filter(|_| !is_blackout) else {
+                zone.down
+                    .iter()
+                    .filter(|node| is_evacuating(node))
+                    .for_each(|node| taints::plan(node, false, now, plan));
+                continue;
+            };
+            let Some(next) = zone.down.iter().find(|node| !is_evacuating(node)) else { continue };
+            let last = self.last_evacuation.entry(name.into()).or_insert(Time::EPOCH);
+            if *last + interval <= now {
+                taints::plan(next, true, now, plan);
+                *last = now;
+            }
+            plan.wake_by(*last + interval);
+        }
     }
 }
 
-/// When most nodes fail at once, the fault is more likely the network's, and their pods have nowhere to go anyway.
-/// "Most" is all, or at least three and 55%: 5 of 10 are evacuated one by one, and 6 of 10 not at all.
-fn evacuation_interval(down: usize, total: usize) -> Option<Duration> {
-    if down >= total {
-        None
-    } else if down >= 3 && down * 100 >= total * 55 {
-        (total > SMALL_CLUSTER).then_some(SLOW_EVACUATION_INTERVAL)
-    } else {
-        Some(EVACUATION_INTERVAL)
+/// Nodes that are judged together: on Kubernetes those of one zone, and on muster all.
+#[derive(Default)]
+struct Zone<'a> {
+    nodes: usize,
+    down: Vec<&'a Ref>,
+    doubted: usize,
+}
+
+impl Zone<'_> {
+    fn is_lost(&self) -> bool {
+        self.down.len() + self.doubted == self.nodes
+    }
+
+    /// When most of a zone fails at once, the fault is more likely the network's. "Most" is at least three and 55%: 5 of
+    /// 10 are evacuated one by one, and 6 of 10 not at all. All 10 are a lost zone, whose pods the others must take.
+    fn evacuation_interval(&self) -> Option<Duration> {
+        let failing = self.down.len() + self.doubted;
+        if !self.is_lost() && failing >= 3 && failing * 100 >= self.nodes * 55 {
+            (self.nodes > SMALL_ZONE).then_some(SLOW_EVACUATION_INTERVAL)
+        } else {
+            Some(EVACUATION_INTERVAL)
+        }
     }
 }

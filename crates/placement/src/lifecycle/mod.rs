@@ -11,8 +11,6 @@ pub use self::taints::UNSCHEDULABLE;
 use muster_model::{Condition, Object};
 use serde::Deserialize;
 
-use crate::status::Status;
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Reported {
@@ -20,7 +18,7 @@ struct Reported {
 }
 
 fn condition<'a>(node: &'a Object, kind: &str) -> Option<&'a Condition> {
-    Condition::find(&node.view::<Status<Reported>>().status.conditions, kind)
+    Condition::find(&node.status::<Reported>().conditions, kind)
 }
 
 /// `True`, `False`, `Unknown`, or empty if the node has not said.

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_model::well_known::ZONE_LABEL;
 use muster_model::{Object, Operator, Ref};
 
 use super::filter::Reason;
 use super::nodes::{Nodes, Slot};
-use crate::fit::{Effect, NodeRules, NodeSpec, NodeTerm, Taint, ZONE};
+use crate::fit::{Effect, NodeRules, NodeSpec, NodeTerm, Taint};
 use crate::lifecycle::UNSCHEDULABLE;
 
 #[derive(Clone, Copy)]
@@ -48,7 +49,7 @@ impl Candidates {
             let liked = rules.affinity.node_affinity.preferred.iter().filter(|term| term.preference.matches(node));
             let objects = |taint: &&Taint| taint.effect == Effect::PreferNoSchedule && !rules.tolerates(taint);
             let objections = NodeSpec::of(node).taints.iter().filter(objects).count();
-            let turn = turns.entry(node.meta.labels.get(ZONE)).or_default();
+            let turn = turns.entry(node.meta.labels.get(ZONE_LABEL)).or_default();
             *turn += 1;
             allowed.push((*turn, Candidate { slot, preference: liked.map(|term| term.weight).sum(), objections }));
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use muster_model::well_known::HASH_LABEL;
 use muster_model::{Requirement, Selector, State, World};
 
 use super::candidates::{Candidate, Candidates};
@@ -11,7 +12,6 @@ use super::nodes::{Room, Slot};
 use super::shape::{Pull, Spread, Tenant};
 use super::storage::Storage;
 use crate::crowd::Crowd;
-use crate::workload::HASH_LABEL;
 
 /// A search looks at this many nodes, and at more only until one fits.
 pub const WINDOW: usize = 100;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use muster_model::well_known::{HOSTNAME_LABEL, ZONE_LABEL};
 use muster_model::{Labels, Object, Resource, Selector, State, World};
 use serde::Deserialize;
 
@@ -11,8 +12,6 @@ use super::fleet::{Fleet, Question, TallyId};
 use super::nodes::{Node, Slot, load_of};
 use super::shape::{Pull, Shape, Tenant};
 use crate::crowd::Crowd;
-use crate::fit::{HOSTNAME, ZONE};
-use crate::resources::Spec;
 use crate::workload::selector_of;
 
 /// Each criterion gives a node from 0 to 1, times its weight. Free room and balance weigh 1 each.
@@ -21,7 +20,7 @@ const NODE_AFFINITY_WEIGHT: f64 = 2.0;
 const POD_AFFINITY_WEIGHT: f64 = 2.0;
 const SPREAD_WEIGHT: f64 = 2.0;
 /// The soft constraints of a pod that has none of its own: label and `maxSkew`.
-const DEFAULT_SPREAD: [(&str, i64); 2] = [(HOSTNAME, 3), (ZONE, 5)];
+const DEFAULT_SPREAD: [(&str, i64); 2] = [(HOSTNAME_LABEL, 3), (ZONE_LABEL, 5)];
 
 pub fn best(tenant: &Tenant, fitting: &[Candidate], fleet: &mut Fleet, world: &World) -> Option<Slot> {
     if fitting.len() < 2 {
@@ -116,7 +115,7 @@ fn siblings(pod: &Object, state: &State) -> Option<Arc<Crowd>> {
     });
     let selector = workload.unwrap_or_else(|| {
         let services = state.in_namespace(Resource::Services, pod.namespace());
-        let selectors = services.map(|service| &service.view::<Spec<Service>>().spec.selector);
+        let selectors = services.map(|service| &service.spec::<Service>().selector);
         let matching = selectors.filter(|selector| pod.meta.labels.contains_all(selector));
         Selector::from(&matching.flat_map(Labels::iter).collect::<Labels>())
     });

@@ -1,5 +1,6 @@
 //! What a pod's claims ask of a node.
 
+use muster_model::well_known::ZONE_LABEL;
 use muster_model::{Key, Object, Plan, Ref, Resource, State};
 use serde_json::json;
 
@@ -7,7 +8,6 @@ use super::filter::{Reason, ensure};
 use super::fleet::Fleet;
 use super::nodes::Slot;
 use super::shape::Tenant;
-use crate::fit::ZONE;
 use crate::volumes::{Claim, Class, SELECTED_NODE, Stock, Volume, reservation};
 
 #[derive(Default)]
@@ -96,7 +96,7 @@ impl Storage {
             let users = fleet.claim_users.get(claim);
             ensure(*sharing != Sharing::OnePod || users.is_none(), Reason::ClaimInUse)?;
             ensure(Volume::of(volume).reaches(node), Reason::VolumeAffinity)?;
-            let zones = volume.meta.labels.get(ZONE).zip(node.meta.labels.get(ZONE));
+            let zones = volume.meta.labels.get(ZONE_LABEL).zip(node.meta.labels.get(ZONE_LABEL));
             ensure(zones.is_none_or(|(zones, own)| zones.split("__").any(|zone| zone == own)), Reason::VolumeZone)?;
             let is_free_here = users.is_none_or(|users| users.0.contains_key(&slot));
             ensure(*sharing != Sharing::OneNode || is_free_here, Reason::ClaimElsewhere)?;

@@ -4,10 +4,7 @@ use muster_model::{Plan, Ref, Resource, State, Time, World};
 use serde_json::json;
 
 use super::volume::set_phase;
-use super::{
-    BOUND_BY_CONTROLLER, CLAIM_PROTECTION, Claim, Class, SELECTED_NODE, Stock, Volume, local, reservation,
-    set_finalizer,
-};
+use super::{BOUND_BY_CONTROLLER, CLAIM_PROTECTION, Claim, Class, SELECTED_NODE, Stock, Volume, local, reservation};
 use crate::status::StatusEdit;
 
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
@@ -24,11 +21,11 @@ pub fn plan(claim: &Ref, users: &[&Ref], stock: &Stock, world: &World, plan: &mu
     };
     if claim.meta.is_deleting() {
         if !users.iter().any(holds) {
-            set_finalizer(claim, CLAIM_PROTECTION, false, plan);
+            plan.set_finalizer(claim, CLAIM_PROTECTION, false);
         }
         return;
     }
-    set_finalizer(claim, CLAIM_PROTECTION, true, plan);
+    plan.set_finalizer(claim, CLAIM_PROTECTION, true);
     if Claim::of(claim).spec.volume_name.is_empty() {
         find_volume(claim, users, stock, world, plan);
     } else {

@@ -1,11 +1,11 @@
 //! The built-in provisioner: a volume is a folder on one node, which makes and removes it.
 
+use muster_model::well_known::HOSTNAME_LABEL;
 use muster_model::{Object, Plan, Ref, Resource, State};
 use serde_json::json;
 
 use super::objects::DEFAULT_CLASS;
 use super::{BOUND_BY_CONTROLLER, Claim, Class, PROVISIONED_BY, VOLUME_PROTECTION, claim_reference};
-use crate::fit::HOSTNAME;
 
 pub const CLASS: &str = "local";
 pub const PROVISIONER: &str = "muster.dev/local";
@@ -66,8 +66,8 @@ pub fn provision(claim: &Ref, class: &Object, node: &Object, plan: &mut Plan) {
     }
     let name = format!("pvc-{}", claim.meta.uid);
     let folder = node.meta.annotations.get(VOLUMES_PATH).unwrap_or(NOMINAL_PATH);
-    let term = match node.meta.labels.get(HOSTNAME) {
-        Some(host) => json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [host]}]}),
+    let term = match node.meta.labels.get(HOSTNAME_LABEL) {
+        Some(host) => json!({"matchExpressions": [{"key": HOSTNAME_LABEL, "operator": "In", "values": [host]}]}),
         None => json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name()]}]}),
     };
     let volume = json!({

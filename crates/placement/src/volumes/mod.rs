@@ -9,9 +9,7 @@ mod volume;
 
 use std::collections::BTreeSet;
 
-use muster_model::{
-    ApiError, Change, ChangeKind, Controller, Key, Object, Plan, Ref, Resource, State, Text, World, Write,
-};
+use muster_model::{ApiError, Change, ChangeKind, Controller, Key, Object, Plan, Resource, State, Text, World, Write};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -154,12 +152,4 @@ pub(crate) fn reservation(volume: &Object, claim: &Object) -> Value {
         patch["metadata"] = json!({"annotations": {BOUND_BY_CONTROLLER: "yes"}});
     }
     patch
-}
-
-fn set_finalizer(object: &Ref, name: &str, present: bool, plan: &mut Plan) {
-    if object.meta.has_finalizer(name) != present {
-        let others = object.meta.finalizers.iter().map(Text::as_str).filter(|other| *other != name);
-        let finalizers: Vec<_> = others.chain(present.then_some(name)).collect();
-        plan.patch(object, json!({"metadata": {"finalizers": finalizers}}));
-    }
 }

@@ -3,7 +3,7 @@
 use muster_model::{Plan, Ref, Time, World};
 use serde_json::json;
 
-use super::{BOUND_BY_CONTROLLER, Claim, PROVISIONED_BY, VOLUME_PROTECTION, Volume, local, set_finalizer};
+use super::{BOUND_BY_CONTROLLER, Claim, PROVISIONED_BY, VOLUME_PROTECTION, Volume, local};
 use crate::status::StatusEdit;
 
 pub fn plan(volume: &Ref, world: &World, plan: &mut Plan) {
@@ -17,13 +17,13 @@ pub fn plan(volume: &Ref, world: &World, plan: &mut Plan) {
             return;
         }
         if volume.meta.has_finalizer(VOLUME_PROTECTION) {
-            set_finalizer(volume, VOLUME_PROTECTION, false, plan);
+            plan.set_finalizer(volume, VOLUME_PROTECTION, false);
         } else if !local::has_keeper(volume, world.state) {
-            set_finalizer(volume, local::FOLDER_FINALIZER, false, plan);
+            plan.set_finalizer(volume, local::FOLDER_FINALIZER, false);
         }
         return;
     }
-    set_finalizer(volume, VOLUME_PROTECTION, true, plan);
+    plan.set_finalizer(volume, VOLUME_PROTECTION, true);
     let is_disposable = volume.meta.annotations.get(PROVISIONED_BY).is_some() && view.spec.reclaim_policy == "Delete";
     if !is_promised {
         set_phase(volume, "Available", None, now, plan);

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_model::well_known::{HASH_LABEL, HOSTNAME_LABEL, ZONE_LABEL};
 use muster_model::{IntOrString, Key, Ref, Resource, Selector, State, World};
 use muster_placement::budget::{self, Budget, surge};
-use muster_placement::fit::{HOSTNAME, NodeSpec, ZONE};
-use muster_placement::workload::HASH_LABEL;
+use muster_placement::fit::NodeSpec;
 use serde::Deserialize;
 
 use super::{Examiner, Severity, Subject};
@@ -54,10 +54,10 @@ impl Examiner<'_> {
             return;
         }
         let nodes: Vec<_> = state.all(Resource::Nodes).filter(|node| !NodeSpec::of(node).unschedulable).collect();
-        let zones: BTreeSet<_> = nodes.iter().filter_map(|node| node.meta.labels.get(ZONE)).collect();
+        let zones: BTreeSet<_> = nodes.iter().filter_map(|node| node.meta.labels.get(ZONE_LABEL)).collect();
         let levels = [
-            ("single-node", "on node", HOSTNAME, &placement.nodes, nodes.len()),
-            ("single-zone", "in zone", ZONE, &placement.zones, zones.len()),
+            ("single-node", "on node", HOSTNAME_LABEL, &placement.nodes, nodes.len()),
+            ("single-zone", "in zone", ZONE_LABEL, &placement.zones, zones.len()),
         ];
         for (code, within, key, used, existing) in levels {
             if let Some((name, _)) = used.iter().find(|(_, count)| **count == pods && existing > 1) {

@@ -1,7 +1,6 @@
 //! Whether requests find a pod, and enough of them.
 
 use muster_model::{IntOrString, Labels, Object, Resource, Selector, Text};
-use muster_placement::resources::Spec;
 use serde::Deserialize;
 
 use super::{Evidence, Examiner, Subject, labels};
@@ -31,7 +30,7 @@ struct Port {
 
 impl Service {
     pub fn of(service: &Object) -> &Self {
-        &service.view::<Spec<Self>>().spec
+        service.spec()
     }
 
     fn selects(&self) -> bool {

@@ -81,6 +81,19 @@ fn recovery_is_timed_after_an_undo_a_rollback_and_a_fault() {
 }
 
 #[test]
+fn only_kubernetes_evicts_from_a_lost_zone_that_is_most_of_the_cluster() {
+    let mut steady = deployment(5);
+    steady.keeps_image = true;
+    steady.old.extend(["a1", "a2", "a3", "b1", "b2"].map(|name| {
+        let labels = format!("{{kubernetes.io/hostname: {name}, topology.kubernetes.io/zone: {}}}", &name[..1]);
+        let status = "{allocatable: {cpu: 4, memory: 8Gi, pods: 110}}";
+        object("v1", "Node", &format!("{{metadata: {{name: {name}, labels: {labels}}}, status: {status}}}"))
+    }));
+    let outcome = |platform| steady.report(&format!("--fault=zone-loss --as={platform}"))["outcome"].clone();
+    assert_eq!([outcome("kubernetes"), outcome("muster")], ["complete", "stuck"]);
+}
+
+#[test]
 fn the_load_drives_an_autoscaler() {
     let spec = "spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}, maxReplicas: 20, targetCPUUtilizationPercentage: 50}";
     let web = change("Deployment").container("resources: {requests: {cpu: 1}}").beside(object(

@@ -1,5 +1,6 @@
 //! What one node may write.
 
+use muster_model::well_known::NODE_LEASE_NAMESPACE;
 use muster_model::{ApiError, Key, Labels, Object, Ref, Resource, Revision, State, Write};
 use muster_schema::{MAX_BODY_BYTES, Schema};
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ pub fn owns_lease(node: &str, lease: &Key, state: &State) -> bool {
         lease.name.rsplit_once('.').is_some_and(|(owner, _)| owner == node)
             && state.find(Resource::Nodes, "", &lease.name).is_none()
     };
-    lease.resource == Resource::Leases && lease.namespace == "kube-node-lease" && (lease.name == node || is_report())
+    lease.resource == Resource::Leases && lease.namespace == NODE_LEASE_NAMESPACE && (lease.name == node || is_report())
 }
 
 pub fn owns_volume(node: &str, volume: &Object) -> bool {

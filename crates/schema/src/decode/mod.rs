@@ -1,5 +1,6 @@
 //! From bytes to JSON values: request bodies and manifest files.
 
+mod outline;
 mod protobuf;
 mod value;
 mod yaml;
@@ -7,8 +8,9 @@ mod yaml;
 use muster_model::ApiError;
 use serde_json::Value;
 
+pub use self::outline::Outline;
 pub use self::value::Decoded;
-pub use self::yaml::{Document, Error, documents, line_of};
+pub use self::yaml::{Document, Error, documents};
 use crate::MAX_BODY_BYTES;
 
 /// Reads a request's body. Without a content type it is JSON.

@@ -1,4 +1,4 @@
-use muster_schema::decode::{body, body_and_duplicates, documents, json, line_of};
+use muster_schema::decode::{Outline, body, body_and_duplicates, documents, json};
 use muster_schema::{MAX_BODY_BYTES, MAX_DEPTH};
 use serde_json::json;
 
@@ -118,7 +118,7 @@ fn finds_the_line_of_a_field_or_of_the_nearest_one() {
     for (path, line) in
         [("spec.ports[1].port", 18), ("spec.ports[0]", 16), ("spec.ports[1].absent", 17), ("absent", 13)]
     {
-        assert_eq!(line_of(MANIFESTS.as_bytes(), 13, path), line, "{path}");
+        assert_eq!(Outline::of(MANIFESTS.as_bytes()).line_of(13, path), line, "{path}");
     }
 }
 

@@ -113,7 +113,9 @@ fn every_line_that_yaml_reports_is_in_the_file() {
     each_seed(1000, |rng, seed| {
         let bytes = garbled(rng, MANIFESTS.as_bytes());
         let lines = match decode::documents("a.yaml", &bytes) {
-            Ok(documents) => documents.iter().map(|it| decode::line_of(&bytes, it.line, "spec.ports[1].é")).collect(),
+            Ok(documents) => {
+                documents.iter().map(|it| decode::Outline::of(&bytes).line_of(it.line, "spec.ports[1].é")).collect()
+            }
             Err(error) => vec![error.line],
         };
         assert!(lines.iter().all(|line| (1..25).contains(line)), "seed {seed}: {lines:?}");

@@ -1,6 +1,7 @@
 //! EndpointSlices for Services that have a selector.
 
 use muster_model::pod::Health;
+use muster_model::well_known::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, ZONE_LABEL};
 use muster_model::{Change, Controller, Key, Labels, Object, Plan, Resource, State, World};
 
 use super::members::{self, Watcher};
@@ -10,7 +11,6 @@ use crate::views::{Conditions, Endpoint, SERVICE_NAME, Service};
 
 pub(super) const NAME: &str = "endpoint-slice-controller";
 const MANAGER: &str = "endpointslice-controller.k8s.io";
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Default)]
 pub(super) struct SliceController {
@@ -26,7 +26,7 @@ fn endpoint(state: &State, service: &Object, pod: &Object) -> Endpoint {
         conditions: Conditions { ready: Some(ready), serving: Some(serving), terminating: Some(terminating) },
         hostname: members::hostname(service, pod),
         node_name: members::node_name(pod),
-        zone: node.and_then(|node| node.meta.labels.get(ZONE)).map(Into::into),
+        zone: node.and_then(|node| node.meta.labels.get(ZONE_LABEL)).map(Into::into),
         target_ref: Some(members::target(pod)),
     }
 }
@@ -40,7 +40,8 @@ impl Controller for SliceController {
         match change.resource() {
             Resource::EndpointSlices => wake.extend(change.sides().filter_map(|slice| service_of(slice))),
             Resource::Nodes => {
-                let [before, after] = [change.before.as_ref(), change.after()].map(|node| node?.meta.labels.get(ZONE));
+                let [before, after] =
+                    [change.before.as_ref(), change.after()].map(|node| node?.meta.labels.get(ZONE_LABEL));
                 if before != after {
                     for pod in world.state.pods_on(change.object.name()) {
                         self.watcher.notice(&Change::added(pod.clone()), wake);
@@ -60,7 +61,7 @@ impl Controller for SliceController {
             return packing::delete_all(&existing);
         };
         // The garbage collector is removing its slices, and would race new ones.
-        if service.meta.has_finalizer("foregroundDeletion") || service.meta.has_finalizer("orphan") {
+        if service.meta.has_finalizer(FOREGROUND_FINALIZER) || service.meta.has_finalizer(ORPHAN_FINALIZER) {
             return Plan::default();
         }
         let mut wanted = Wanted::default();

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::pod::Health;
+use muster_model::well_known::REVISION_LABEL;
 use muster_model::{Change, Object, Ref, Resource, State, Text, Time, World};
 
 use super::pod::{Reach, node_of};
 use super::post::{Counts, Move, Post, Terms};
 use super::{DaemonSet, Status};
-use crate::history::REVISION_LABEL;
 
 pub struct Fleet {
     /// The set as it was when this was made. One of another generation needs another fleet.

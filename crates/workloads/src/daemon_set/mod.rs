@@ -7,6 +7,7 @@ mod post;
 use std::collections::BTreeMap;
 
 use muster_model::pod::{Health, Phase};
+use muster_model::well_known::REVISION_LABEL;
 use muster_model::{ApiError, Change, Condition, Controller, Key, Object, Plan, Ref, Resource, Text, World, Write};
 use muster_placement::fit::NodeSpec;
 use muster_placement::workload::Strategy;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use self::fleet::Fleet;
 use crate::back_off::BackOff;
 use crate::config::{self, Versioning};
-use crate::history::{History, Latest, REVISION_LABEL};
+use crate::history::{History, Latest};
 use crate::ownership::{Claims, controller_key};
 use crate::pods::{self, Maker};
 use crate::status::{is_zero, write_if_changed};

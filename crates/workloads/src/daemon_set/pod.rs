@@ -1,11 +1,11 @@
 //! What a daemon's pod has beyond its template: tolerations, and a tie to its node.
 
+use muster_model::well_known::REVISION_LABEL;
 use muster_model::{Object, Text, World};
 use muster_placement::fit::NodeRules;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use crate::history::REVISION_LABEL;
 use crate::{pods, template};
 
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";

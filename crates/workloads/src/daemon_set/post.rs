@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use muster_model::pod::{self, Health};
+use muster_model::well_known::REVISION_LABEL;
 use muster_model::{Object, Ref, Time};
 
 use super::Spec;
 use super::pod::Reach;
-use crate::history::REVISION_LABEL;
 
 /// What a node's pods are judged by.
 pub struct Terms<'a> {

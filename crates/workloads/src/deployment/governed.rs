@@ -2,8 +2,8 @@
 
 use muster_delivery::policy::{Phase, Policy, Status};
 use muster_delivery::{Set, Target};
+use muster_model::well_known::HASH_LABEL;
 use muster_model::{Change, Key, Object, Ref, Resource, State};
-use muster_placement::workload::HASH_LABEL;
 
 use super::Deployment;
 use super::sets::{Sets, revision};

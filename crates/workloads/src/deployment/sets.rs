@@ -1,8 +1,8 @@
 //! A Deployment's ReplicaSets: finding, making, numbering, resizing and pruning them.
 
 use muster_model::pod::Health;
+use muster_model::well_known::{HASH_LABEL, REVISION_ANNOTATION};
 use muster_model::{Object, Plan, Ref, Resource, State};
-use muster_placement::workload::HASH_LABEL;
 use serde_json::{Map, Value, json};
 
 use super::sizing::{Budget, Set};
@@ -10,11 +10,10 @@ use super::{Deployment, governed};
 use crate::replica_set::ReplicaSet;
 use crate::{config, rollback, template};
 
-const REVISION: &str = "deployment.kubernetes.io/revision";
 const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
 const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
 const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
-const NOT_INHERITED: [&str; 5] = [config::SEEN, REVISION, REVISION_HISTORY, DESIRED_REPLICAS, MAX_REPLICAS];
+const NOT_INHERITED: [&str; 5] = [config::SEEN, REVISION_ANNOTATION, REVISION_HISTORY, DESIRED_REPLICAS, MAX_REPLICAS];
 const LONGEST_REVISION_HISTORY: usize = 2000;
 
 fn number(object: &Object, annotation: &str) -> Option<i64> {
@@ -22,7 +21,7 @@ fn number(object: &Object, annotation: &str) -> Option<i64> {
 }
 
 pub fn revision(object: &Object) -> i64 {
-    number(object, REVISION).unwrap_or(0)
+    number(object, REVISION_ANNOTATION).unwrap_or(0)
 }
 
 pub struct Sets<'a> {
@@ -114,7 +113,7 @@ impl<'a> Sets<'a> {
         selector["matchLabels"][HASH_LABEL] = hash.into();
         let mut annotations = sized_for(budget);
         annotations.extend(self.inherited_annotations().map(|(key, value)| (key.into(), value.into())));
-        annotations.insert(REVISION.into(), self.next_revision().to_string().into());
+        annotations.insert(REVISION_ANNOTATION.into(), self.next_revision().to_string().into());
         let metadata = json!({
             "name": name,
             "namespace": deployment.namespace(),
@@ -142,7 +141,7 @@ impl<'a> Sets<'a> {
         let mut annotations: Map<String, Value> = stale.map(|(key, value)| (key.into(), value.into())).collect();
         let latest = revision(new).max(self.next_revision());
         if self.is_returning() {
-            annotations.insert(REVISION.into(), latest.to_string().into());
+            annotations.insert(REVISION_ANNOTATION.into(), latest.to_string().into());
             annotations.extend(longer_history(new).map(|history| (REVISION_HISTORY.into(), history.into())));
         }
         let min_ready = Deployment::of(self.deployment).spec.min_ready_seconds;
@@ -150,7 +149,10 @@ impl<'a> Sets<'a> {
             plan.patch(new, json!({"metadata": {"annotations": annotations}, "spec": {"minReadySeconds": min_ready}}));
         }
         if revision(self.deployment) != latest {
-            plan.patch(self.deployment, json!({"metadata": {"annotations": {REVISION: latest.to_string()}}}));
+            plan.patch(
+                self.deployment,
+                json!({"metadata": {"annotations": {REVISION_ANNOTATION: latest.to_string()}}}),
+            );
         }
     }
 
@@ -176,7 +178,7 @@ fn sized_for(budget: Budget) -> Map<String, Value> {
 
 /// The revisions that a set has been, with its current one added and the earliest dropped to fit.
 fn longer_history(set: &Object) -> Option<String> {
-    let current = set.meta.annotations.get(REVISION)?;
+    let current = set.meta.annotations.get(REVISION_ANNOTATION)?;
     let whole = set.meta.annotations.get(REVISION_HISTORY).map_or(current.into(), |past| format!("{past},{current}"));
     let mut rest = whole.as_str();
     while rest.len() > LONGEST_REVISION_HISTORY {

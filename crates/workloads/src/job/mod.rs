@@ -10,7 +10,6 @@ use muster_model::{
     ApiError, Change, Condition, Controller, DeleteOptions, Key, Object, Plan, Propagation, Ref, Resource, State, Time,
     World, Write,
 };
-use serde_json::json;
 
 use self::account::Account;
 use self::roster::Roster;
@@ -56,15 +55,10 @@ impl Jobs {
             Some(_) => plan.normal(job, "Completed", "Job completed"),
             None => {}
         }
-        account.counted.iter().take(Plan::BATCH).for_each(|pod| untrack(pod, &mut plan));
+        account.counted.iter().take(Plan::BATCH).for_each(|pod| plan.set_finalizer(pod, TRACKING, false));
         account.staff(self.roster.retry_at(&job.key), world, &mut plan);
         plan
     }
-}
-
-fn untrack(pod: &Ref, plan: &mut Plan) {
-    let others: Vec<_> = pod.meta.finalizers.iter().filter(|finalizer| *finalizer != TRACKING).collect();
-    plan.patch(pod, json!({"metadata": {"finalizers": others}}));
 }
 
 fn counts_pods(job: &Object) -> bool {
@@ -114,7 +108,9 @@ impl Controller for Jobs {
     fn plan(&mut self, key: &Key, world: &World) -> Plan {
         let mut plan = Plan::default();
         match world.state.get(key) {
-            Some(pod) if key.resource == Resource::Pods && is_abandoned(pod, world.state) => untrack(pod, &mut plan),
+            Some(pod) if key.resource == Resource::Pods && is_abandoned(pod, world.state) => {
+                plan.set_finalizer(pod, TRACKING, false)
+            }
             _ if key.resource == Resource::Pods => {}
             Some(job) if counts_pods(job) && !Job::of(job).spec.is_managed_elsewhere() => {
                 return self.claims.settle(job, world.state).unwrap_or_else(|| self.run(job, world));

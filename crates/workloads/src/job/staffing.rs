@@ -4,13 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use muster_model::pod::{self, Health};
-use muster_model::{Plan, Ref, Text, Time, World};
+use muster_model::{Plan, Ref, Time, World};
 use serde_json::{Value, json};
 
 use super::account::Account;
 use super::policy::Action;
 use super::roster::retry_time;
-use super::untrack;
 use super::view::{
     INDEX, INDEX_FAILURES, INDEX_IGNORED_FAILURES, TRACKING, counter, finish_time, is_stopping, is_tracked,
 };
@@ -24,7 +23,7 @@ impl<'a> Account<'a> {
         for pod in unwanted.iter().take(Plan::BATCH) {
             // A pod that is stopped through no fault of its own is not a failure.
             if !self.is_failing() {
-                untrack(pod, plan);
+                plan.set_finalizer(pod, TRACKING, false);
             }
             pods::delete(self.job, pod, plan);
         }
@@ -44,8 +43,7 @@ impl<'a> Account<'a> {
 
     fn track_adopted(&self, plan: &mut Plan) {
         for pod in self.pods.iter().filter(|pod| pod::is_active(pod) && !is_tracked(pod)).take(Plan::BATCH) {
-            let finalizers: Vec<&str> = pod.meta.finalizers.iter().map(Text::as_str).chain([TRACKING]).collect();
-            plan.patch(pod, json!({"metadata": {"finalizers": finalizers}}));
+            plan.set_finalizer(pod, TRACKING, true);
         }
     }
 

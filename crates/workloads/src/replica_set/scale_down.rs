@@ -50,8 +50,8 @@ fn seniority(pod: &Object) -> impl Ord + use<> {
 
 /// The `count` active pods of `set` that should go.
 ///
-/// Choosing sorts all the pods, so a large set chooses a twentieth of them ahead: 10,000 pods that go one at a time are
-/// sorted 80 times before 200 are left. It does not while time alone would change the order.
+/// Choosing sorts all the pods, so a large set chooses an eighth of them ahead: 10,000 pods that go one at a time are
+/// sorted 30 times before 200 are left. It does not while time alone would change the order.
 pub fn next(set: &Ref, tally: &mut Tally, count: usize, world: &World) -> Vec<Ref> {
     let stays = |pod: &Ref| {
         let stored = world.state.get(&pod.key);
@@ -63,7 +63,7 @@ pub fn next(set: &Ref, tally: &mut Tally, count: usize, world: &World) -> Vec<Re
         return chosen;
     }
     let is_settled = tally.available(ReplicaSet::of(set).min_ready(), world.now).1.is_none();
-    let ahead = if is_settled && tally.active > LARGE { tally.active as usize / 20 } else { 0 };
+    let ahead = if is_settled && tally.active > LARGE { tally.active as usize / 8 } else { 0 };
     let mut chosen: Vec<Ref> = choose(set, count + ahead, world).into_iter().cloned().collect();
     tally.leaving = if ahead > 0 { chosen.iter().cloned().collect() } else { Default::default() };
     chosen.truncate(count);

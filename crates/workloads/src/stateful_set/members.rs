@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use muster_model::pod::{self, Health, Phase};
+use muster_model::well_known::REVISION_LABEL;
 use muster_model::{Object, Plan, Ref, Resource, Text, World};
 use serde_json::json;
 
@@ -13,7 +14,7 @@ use super::roster::Roster;
 use super::storage::Storage;
 use super::{Spec, StatefulSet};
 use crate::back_off::BackOff;
-use crate::history::{History, REVISION_LABEL};
+use crate::history::History;
 use crate::{pods, rollback, steps, template};
 
 const NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";

@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use muster_model::pod::{self, Health};
+use muster_model::well_known::REVISION_LABEL;
 use muster_model::{Change, Object, Ref, Resource, State, Text, Time};
 
 use super::split_name;
-use crate::history::REVISION_LABEL;
 use crate::indexes::Indexes;
 use crate::status::count;
 
