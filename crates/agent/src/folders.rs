@@ -97,6 +97,8 @@ fn doomed_folder(volume: &Object, state: &State, root: &Path) -> Option<Option<P
 mod tests {
     use muster_model::Ledger;
 
+    use serde_json::json;
+
     use super::*;
 
     #[test]
