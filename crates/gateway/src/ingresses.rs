@@ -115,14 +115,19 @@ fn check_annotations(ingress: &mut Ingress) -> bool {
 
 impl Resolution {
     pub(crate) fn add_ingresses(&mut self, state: &State) {
-        let mut fallbacks = Vec::new();
+        let mut opened = Vec::new();
         for object in oldest_first(state, Resource::Ingresses).into_iter().filter(|ingress| is_ours(state, ingress)) {
             let mut ingress = Ingress { object: object.clone(), ports: Vec::new(), warnings: BTreeSet::new() };
-            let wanted: &Spec = spec(object);
-            if check_annotations(&mut ingress) {
-                self.open_ports(state, &mut ingress, wanted);
+            let is_safe = check_annotations(&mut ingress);
+            if is_safe {
+                self.open_ports(state, &mut ingress, spec(object));
             }
-            let ports = ingress.ports.clone();
+            opened.push((spec::<Spec>(object), ingress, is_safe));
+        }
+        let mut fallbacks = Vec::new();
+        for (wanted, mut ingress, is_safe) in opened {
+            // One that lacks its guard still takes its requests, or a wider rule would let them through.
+            let ports = if is_safe { ingress.ports.clone() } else { vec![HTTP, HTTPS] };
             for HostRules { host, http } in &wanted.rules {
                 for path in &http.paths {
                     let test = if path.path_type == "Exact" {
@@ -130,12 +135,12 @@ impl Resolution {
                     } else {
                         Test::prefix(&path.path)
                     };
-                    let rule = [self.rule(state, &mut ingress, test, &path.backend)];
+                    let rule = [self.rule(state, &mut ingress, test, is_safe.then_some(&path.backend))];
                     ports.iter().for_each(|port| self.add_rules(*port, host, &rule));
                 }
             }
             if let Some(backend) = &wanted.default_backend {
-                let rule = self.rule(state, &mut ingress, Test::default(), backend);
+                let rule = self.rule(state, &mut ingress, Test::default(), is_safe.then_some(backend));
                 for host in wanted.rules.iter().map(|rules| &*rules.host).chain([""]) {
                     fallbacks.extend(ports.iter().map(|port| (*port, host, rule.clone())));
                 }
@@ -170,7 +175,14 @@ impl Resolution {
         }
     }
 
-    fn rule(&mut self, state: &State, ingress: &mut Ingress, path: Test, backend: &BackendSpec) -> Rule {
+    /// Without a backend, it answers 500.
+    fn rule(&mut self, state: &State, ingress: &mut Ingress, path: Test, backend: Option<&BackendSpec>) -> Rule {
+        let pool = backend.and_then(|backend| self.pool_of(state, ingress, backend));
+        let matcher = Matcher { path, is_shallow: true, ..Matcher::default() };
+        Rule { matcher, backends: vec![Backend { pool, weight: 1, filters: Vec::new() }], ..Rule::default() }
+    }
+
+    fn pool_of(&mut self, state: &State, ingress: &mut Ingress, backend: &BackendSpec) -> Option<Text> {
         let pool = match &backend.service {
             Some(ServiceBackend { name, port }) => {
                 let port = if port.name.is_empty() {
@@ -182,8 +194,6 @@ impl Resolution {
             }
             None => fault("InvalidKind", "a backend is not a Service"),
         };
-        let pool = pool.map_err(|fault| ingress.warnings.insert(fault.message)).ok();
-        let matcher = Matcher { path, is_shallow: true, ..Matcher::default() };
-        Rule { matcher, backends: vec![Backend { pool, weight: 1, filters: Vec::new() }], ..Rule::default() }
+        pool.map_err(|fault| ingress.warnings.insert(fault.message)).ok()
     }
 }

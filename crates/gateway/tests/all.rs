@@ -158,6 +158,11 @@ fn an_ingress_is_served_unless_it_relies_on_another_controllers_guard() {
     cluster.0.settle();
     assert_eq!(cluster.answer("x.test", "/shop"), "404");
     assert_eq!(cluster.0.state().count(Resource::Events), 1);
+
+    let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend("a")}]);
+    let wider = json!({"rules": [{"host": "*.test", "http": {"paths": paths}}]});
+    cluster.apply("networking.k8s.io/v1", "Ingress", ["default", "wider"], wider);
+    assert_eq!([cluster.answer("x.test", "/"), cluster.answer("x.test", "/shop")], ["default/a:80", "500"]);
 }
 
 #[test]
