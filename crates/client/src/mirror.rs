@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures_util::{AsyncBufReadExt, TryStreamExt};
 use muster_model::{Change, Key, Ledger, State};
 use muster_schema::decode::Decoded;
@@ -16,10 +16,12 @@ use crate::{Client, Scope, status_code};
 
 const QUEUE: usize = 1024;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// Rides out a restart of the server.
+/// In a row. It rides out a restart of the server.
 const MOST_FAILURES: u32 = 30;
 /// Load balancers drop connections that stay quiet for much longer.
 const WATCH_SECONDS: &str = "240";
+/// A watch that the server has not ended by then has lost its connection without a word.
+const LONGEST_WATCH: Duration = Duration::from_secs(300);
 
 /// Its objects carry the mirror's own resource versions, not the cluster's. Dropping it ends the watches.
 pub struct Mirror {
@@ -123,8 +125,9 @@ impl Watch {
     async fn run(self, mut version: Option<String>) {
         let mut failures = 0;
         loop {
-            match self.stream(&mut version).await {
-                Ok(()) => failures = 0,
+            let ended = tokio::time::timeout(LONGEST_WATCH, self.stream(&mut version, &mut failures)).await;
+            match ended.unwrap_or_else(|_| Err(anyhow!("the server has gone silent"))) {
+                Ok(()) => {}
                 Err(error) if failures == MOST_FAILURES || matches!(status_code(&error), Some(401 | 403)) => {
                     let error = error.context(format!("cannot follow {}", self.scope.resource));
                     return self.tell(News::Failed(error)).await;
@@ -135,7 +138,7 @@ impl Watch {
         }
     }
 
-    async fn stream(&self, version: &mut Option<String>) -> Result<()> {
+    async fn stream(&self, version: &mut Option<String>, failures: &mut u32) -> Result<()> {
         if version.is_none() {
             let (objects, listed_at) = self.client.snapshot(&self.scope).await?;
             self.tell(News::Listed(objects)).await;
@@ -149,6 +152,7 @@ impl Watch {
         ];
         let body = self.client.inner.request_stream(self.client.query(&self.scope, &parameters).await?).await;
         let mut lines = std::pin::pin!(body.map_err(|error| self.client.explain(error))?.lines());
+        *failures = 0;
         while let Some(line) = lines.try_next().await? {
             let WatchEvent { r#type, object: Decoded { value: object, .. } } = serde_json::from_str(&line)?;
             *version = object["metadata"]["resourceVersion"].as_str().map(String::from);
