@@ -27,28 +27,33 @@ fn p99_milliseconds(counts: &Counts) -> f64 {
 /// 40 ms, `errorPercentAboveStable: 1` allows 3%, and `p99PercentAboveStable: 50` allows 60 ms.
 pub fn traffic(limits: &AbortIf, new: Option<&Counts>, stable: Option<&Counts>, compares: bool) -> Verdict {
     let least = limits.min_requests.max(1);
-    let [new, stable] = [new, stable].map(|counts| counts.filter(|counts| counts.requests >= least));
+    // A request that its client soon gave up on has a latency, but neither failed nor succeeded.
+    let enough = |count: fn(&Counts) -> u64| [new, stable].map(|counts| counts.filter(|counts| count(counts) >= least));
+    let [answered, old_answered] = enough(|counts| counts.requests);
+    let [timed, old_timed] = enough(|counts| counts.requests.max(counts.latency.count()));
     let lacking = |whose: &str| Verdict::NoData(format!("{least} requests to the {whose} revision through the proxy"));
-    let errors = |limit: f64| match new {
+    let errors = |limit: f64| match answered {
         Some(new) if error_percent(new) > limit => {
             Verdict::Fail(format!("{} of {} requests failed, above {limit:.1}%", new.errors, new.requests))
         }
         Some(_) => Verdict::Pass,
         None => lacking("new"),
     };
-    let latency = |limit: f64| match new.map(p99_milliseconds) {
+    let latency = |limit: f64| match timed.map(p99_milliseconds) {
         Some(p99) if p99 > limit => Verdict::Fail(format!("the p99 latency was {p99:.1} ms, above {limit:.1} ms")),
         Some(_) => Verdict::Pass,
         None => lacking("new"),
     };
-    let relative = |margin: Option<f64>, judge: &dyn Fn(f64, &Counts) -> Verdict| {
+    let relative = |margin: Option<f64>, stable: Option<&Counts>, judge: &dyn Fn(f64, &Counts) -> Verdict| {
         margin.filter(|_| compares).map(|margin| stable.map_or_else(|| lacking("stable"), |old| judge(margin, old)))
     };
     let verdicts = [
         limits.error_percent_above.map(errors),
         limits.p99_milliseconds_above.map(latency),
-        relative(limits.error_percent_above_stable, &|points, old| errors(error_percent(old) + points)),
-        relative(limits.p99_percent_above_stable, &|more, old| latency(p99_milliseconds(old) * (1.0 + more / 100.0))),
+        relative(limits.error_percent_above_stable, old_answered, &|points, old| errors(error_percent(old) + points)),
+        relative(limits.p99_percent_above_stable, old_timed, &|more, old| {
+            latency(p99_milliseconds(old) * (1.0 + more / 100.0))
+        }),
     ];
     verdicts.into_iter().flatten().max().unwrap_or(Verdict::Pass)
 }
@@ -88,5 +93,13 @@ mod tests {
         assert!(matches!(judge(counts(100, 0, 65), counts(100, 2, 40)), Verdict::Fail(why) if why.contains("p99")));
         assert!(matches!(judge(counts(19, 19, 1), counts(100, 0, 1)), Verdict::NoData(what) if what.contains("new")));
         assert!(matches!(judge(counts(100, 0, 1), counts(0, 0, 1)), Verdict::NoData(what) if what.contains("stable")));
+    }
+
+    #[test]
+    fn requests_that_were_given_up_on_can_be_too_slow_but_pass_no_check_of_errors() {
+        let abandoned = Counts { requests: 0, ..counts(50, 0, 500) };
+        let judge = |limits| traffic(&serde_json::from_value(limits).unwrap(), Some(&abandoned), None, true);
+        assert!(matches!(judge(json!({"errorPercentAbove": 5})), Verdict::NoData(_)));
+        assert!(matches!(judge(json!({"p99MillisecondsAbove": 200})), Verdict::Fail(_)));
     }
 }

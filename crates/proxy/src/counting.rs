@@ -16,6 +16,8 @@ use crate::pace::Pace;
 
 /// The gRPC statuses that blame the server: unknown, deadline exceeded, unimplemented, internal, unavailable, data loss.
 const GRPC_FAULTS: [&str; 6] = ["2", "4", "12", "13", "14", "15"];
+/// A client that gives up after this long has had no answer. One that leaves sooner may have changed its mind.
+const FAIR_WAIT: Duration = Duration::from_secs(1);
 
 /// For one serial of one policy.
 pub struct Counter {
@@ -83,9 +85,15 @@ impl Tally {
 
 impl Drop for Tally {
     fn drop(&mut self) {
-        let latency = self.stop_clock();
+        let (has_head, latency) = (self.latency.is_some(), self.stop_clock());
+        let was_left_waiting = self.pace.is_overdue.get() || (latency >= FAIR_WAIT && !self.pace.awaits_body());
+        let is_error = self.is_error || (!has_head && was_left_waiting);
         let Some(counter) = &self.counter else { return };
-        counter.counts.lock().entry(self.hash.clone()).or_default().record(latency, self.is_error);
+        match counter.counts.lock().entry(self.hash.clone()).or_default() {
+            counts if has_head || is_error => counts.record(latency, is_error),
+            // It is no success, or a pod that hangs would pass the check of errors.
+            counts => counts.latency.record(latency),
+        }
         if !counter.has_news.swap(true, Ordering::SeqCst) {
             counter.news.notify_one();
         }

@@ -173,7 +173,13 @@ async fn serve(
         let request = request.map(|body| Upload::Direct(body, visit.pace.clone()));
         let forwarded = forward(visit, &course.pool, request, upgrade.is_some());
         let answered = match course.timeout {
-            Some(limit) => Box::pin(tokio::time::timeout(limit, forwarded)).await.unwrap_or(Err(TOO_LATE)),
+            Some(limit) => {
+                let mut timed = Box::pin(tokio::time::timeout(limit, forwarded));
+                let answered = timed.as_mut().await;
+                // The request is counted when `timed` is dropped.
+                visit.pace.is_overdue.set(answered.is_err());
+                answered.unwrap_or(Err(TOO_LATE))
+            }
             None => forwarded.await,
         };
         response = answered?.map(Some);

@@ -42,8 +42,7 @@ impl Idle {
     /// Keeps a connection if it can take another request and its backend is still wanted.
     pub fn keep(self: &Rc<Self>, path: Path, mut upstream: Upstream, table: &Table) {
         upstream.drive(&mut unwatched());
-        let is_spent =
-            matches!(&upstream, Upstream::Http1(sender, connection) if connection.is_none() || !sender.is_ready());
+        let is_spent = matches!(&upstream, Upstream::Http1 { sender, connection, .. } if connection.is_none() || !sender.is_ready());
         if is_spent || !table.backends.contains_key(&path.backend) {
             return;
         }

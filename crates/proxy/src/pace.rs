@@ -22,6 +22,8 @@ pub struct Pace {
     /// Its client may be silent for as long as it likes.
     is_grpc: Cell<bool>,
     is_answered: Cell<bool>,
+    /// The rule's timeout has passed.
+    pub is_overdue: Cell<bool>,
     /// The body will never be whole.
     is_broken: Cell<bool>,
     /// Since when the proxy has waited for more of the body, and for the client to take more of the answer.
@@ -40,6 +42,7 @@ impl Pace {
 
     pub fn begin_request(&self, is_grpc: bool) {
         self.is_grpc.set(is_grpc);
+        self.is_overdue.set(false);
         self.unsent_since.take();
     }
 

@@ -47,8 +47,13 @@ pub struct Path {
 }
 
 pub enum Upstream {
-    /// It has no task: whoever holds it must [`Upstream::drive`] it. The second part is gone once it has closed.
-    Http1(http1::SendRequest<Upload>, Option<Pin<Box<dyn Future<Output = hyper::Result<()>>>>>),
+    /// It has no task: whoever holds it must [`Upstream::drive`] it. The connection is gone once it has closed or
+    /// become a tunnel, which still needs the place.
+    Http1 {
+        sender: http1::SendRequest<Upload>,
+        connection: Option<Pin<Box<dyn Future<Output = hyper::Result<()>>>>>,
+        _place: Place,
+    },
     /// Each open stream has a reference to the connection, and so have its task and the idle list.
     Http2(http2::SendRequest<Upload>, Rc<RefCell<http2::Connection<TokioIo<TcpStream>, Upload, OnThisThread>>>),
 }
@@ -78,10 +83,6 @@ fn is_refusal(error: &hyper::Error) -> bool {
     })
 }
 
-async fn holding<T>(_place: Place, connection: impl Future<Output = T>) -> T {
-    connection.await
-}
-
 impl Upstream {
     pub async fn connect(path: Path, place: Place) -> Result<Self, Failure> {
         let socket = TcpSocket::new_v4()?;
@@ -99,13 +100,16 @@ impl Upstream {
             let (sender, connection) = builder.handshake(stream).await?;
             let connection = Rc::new(RefCell::new(connection));
             let driven = connection.clone();
-            spawn_local(holding(place, poll_fn(move |context| Pin::new(&mut *driven.borrow_mut()).poll(context))));
+            spawn_local(async move {
+                let _place = place;
+                poll_fn(|context| Pin::new(&mut *driven.borrow_mut()).poll(context)).await
+            });
             return Ok(Self::Http2(sender, connection));
         }
         let mut builder = http1::Builder::new();
         let (sender, connection) =
             builder.preserve_header_case(true).title_case_headers(true).writev(false).handshake(stream).await?;
-        Ok(Self::Http1(sender, Some(Box::pin(holding(place, connection.with_upgrades())))))
+        Ok(Self::Http1 { sender, connection: Some(Box::pin(connection.with_upgrades())), _place: place })
     }
 
     /// An HTTP/2 connection again, if the pod takes another stream on it. One too many would wait for some other
@@ -119,7 +123,7 @@ impl Upstream {
 
     /// Moves an HTTP/1 connection on, and says whether it is over.
     pub fn drive(&mut self, context: &mut Context) -> bool {
-        let Self::Http1(_, connection) = self else { return true };
+        let Self::Http1 { connection, .. } = self else { return true };
         if connection.as_mut().is_some_and(|connection| connection.as_mut().poll(context).is_ready()) {
             *connection = None;
         }
@@ -128,7 +132,7 @@ impl Upstream {
 
     pub async fn send(&mut self, request: Request<Upload>) -> Result<Response<Incoming>, Unanswered> {
         match self {
-            Self::Http1(sender, _) => {
+            Self::Http1 { sender, .. } => {
                 let mut response = pin!(sender.try_send_request(request));
                 let response = poll_fn(|context| {
                     let is_over = self.drive(context);

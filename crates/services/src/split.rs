@@ -93,7 +93,7 @@ pub struct Counts {
     pub requests: u64,
     /// Answers of 500 and above, gRPC statuses that blame the server, and requests that the pod dropped.
     pub errors: u64,
-    /// The time until the head of each answer.
+    /// The time until the head of each answer, or until the client left.
     pub latency: Histogram,
 }
 
@@ -131,9 +131,13 @@ impl Histogram {
         }
     }
 
+    pub fn count(&self) -> u64 {
+        self.0.values().fold(0, |sum, count| sum.saturating_add(*count))
+    }
+
     /// `None` without data. Of 250 latencies the slowest 2 are left out, and the 248th counts.
     pub fn p99(&self) -> Option<Duration> {
-        let mut left_out = self.0.values().fold(0, |sum: u64, count| sum.saturating_add(*count)) / 100;
+        let mut left_out = self.count() / 100;
         let (micros, _) =
             self.0.iter().rfind(|(_, count)| left_out.checked_sub(**count).map(|rest| left_out = rest).is_none())?;
         Some(Duration::from_micros((*micros).into()))

@@ -15,7 +15,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use muster_gateway::table::{Backend, Listener, Rule};
 use muster_proxy::{Proxy, Settings, Update};
-use muster_services::{Http, Route};
+use muster_services::split::Counts;
+use muster_services::{Http, Route, Share, Shares};
 use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -59,6 +60,21 @@ impl Bench {
 
     pub async fn new(route: Route) -> Self {
         Self::with(route, Settings::default()).await
+    }
+
+    /// With one revision, whose requests are counted.
+    pub async fn counting(backend: SocketAddrV4) -> Self {
+        let shares = vec![Share { hash: "new".into(), weight: 1, backends: vec![backend] }];
+        let split = Some(Arc::new(Shares { policy: "p".into(), shares, matched: None }));
+        let mut bench = Self::new(Route { split, ..route(&[backend]) }).await;
+        bench.counts().await;
+        bench
+    }
+
+    /// Every thread has finished what it was doing once it takes an order.
+    pub async fn counts(&mut self) -> Counts {
+        self.proxy.apply(vec![Update::Serials([("p".into(), 1)].into())], false).await;
+        self.proxy.status().traffic["p"].counts.get("new").cloned().unwrap_or_default()
     }
 
     /// It is also the pool `web`.

@@ -91,6 +91,33 @@ async fn a_split_is_exact_follows_its_match_and_is_counted() {
 }
 
 #[tokio::test]
+async fn a_request_to_a_pod_that_hangs_never_counts_as_a_success() {
+    let (arrived, mut arrivals) = tokio::sync::mpsc::channel(1);
+    let hanging = raw_pod(move |mut stream| {
+        let arrived = arrived.clone();
+        async move {
+            head(&mut stream).await;
+            arrived.send(stream).await.unwrap();
+        }
+    });
+    let mut bench = Bench::counting(hanging.await).await;
+    for patience in [Duration::ZERO, Duration::from_millis(1100)] {
+        let client = say(bench.service, "GET / HTTP/1.1\r\nHost: x\r\n\r\n").await;
+        let mut at_pod = arrivals.recv().await.unwrap();
+        tokio::time::sleep(patience).await;
+        drop(client);
+        rest(&mut at_pod).await;
+    }
+    let before = bench.counts().await;
+    assert!(before.latency.count() == 2 && before.errors > 0 && before.errors == before.requests, "{before:?}");
+
+    let timed = Rule { timeout: Some(Duration::from_millis(50)), ..rule(&[("web", 1)]) };
+    bench.listen(Listener { hosts: [("".into(), vec![timed])].into(), ..Listener::default() }).await;
+    assert_eq!(Client::new(bench.front).await.send(get("/"), "").await.status(), 504);
+    assert_eq!(bench.counts().await.errors, before.errors + 1);
+}
+
+#[tokio::test]
 async fn a_listener_routes_rewrites_redirects_and_times_out() {
     let mut bench = Bench::new(route(&[pod("a").await])).await;
     let silent = raw_pod(async |mut stream| _ = rest(&mut stream).await).await;

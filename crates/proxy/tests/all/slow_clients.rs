@@ -1,12 +1,11 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use http::{Request, Response};
-use muster_proxy::{Settings, Update};
-use muster_services::{Http, Route, Share, Shares};
-use tokio::io::AsyncWriteExt;
+use muster_proxy::Settings;
+use muster_services::{Http, Route};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -169,7 +168,7 @@ async fn an_address_that_takes_all_it_can_leaves_room_for_others() {
     for _ in 0..settings.places {
         held.push(say(bench.service, "").await);
     }
-    let closed = held.iter_mut().map(|stream| Box::pin(tokio::io::AsyncReadExt::read_u8(stream)));
+    let closed = held.iter_mut().map(|stream| Box::pin(stream.read_u8()));
     assert!(timeout(PATIENCE / 2, futures_util::future::select_all(closed)).await.unwrap().0.is_err());
     assert!(is_served_from_elsewhere(&bench).await);
 
@@ -183,13 +182,28 @@ async fn an_address_that_takes_all_it_can_leaves_room_for_others() {
 }
 
 #[tokio::test]
+async fn a_tunnel_keeps_the_places_of_both_its_connections() {
+    let backend = raw_pod(async |mut stream| {
+        head(&mut stream).await;
+        stream.write_all(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n").await.unwrap();
+        rest(&mut stream).await;
+    });
+    let bench = Bench::with(route(&[backend.await]), Settings { places: 20, ..Settings::default() }).await;
+    let mut tunnels = Vec::new();
+    loop {
+        let mut stream = say(bench.service, "GET / HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\n\r\n").await;
+        let mut start = [0; 12];
+        if stream.read_exact(&mut start).await.is_err() || &start != b"HTTP/1.1 101" {
+            break;
+        }
+        tunnels.push(stream);
+    }
+    assert!((8..=10).contains(&tunnels.len()), "{}", tunnels.len());
+}
+
+#[tokio::test]
 async fn a_slow_or_broken_upload_is_not_counted_against_the_pod() {
-    let backend = pod("a").await;
-    let shares = vec![Share { hash: "new".into(), weight: 1, backends: vec![backend] }];
-    let split = Some(Arc::new(Shares { policy: "p".into(), shares, matched: None }));
-    let mut bench = Bench::new(Route { split, ..route(&[backend]) }).await;
-    let serials = || vec![Update::Serials([("p".into(), 1)].into())];
-    bench.proxy.apply(serials(), false).await;
+    let mut bench = Bench::counting(pod("a").await).await;
     let start = "POST / HTTP/1.1\r\nHost: x\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n";
     let broken = rest(&mut say(bench.service, &format!("{start}no size\r\n")).await).await;
     assert!(broken.starts_with("HTTP/1.1 400"), "{broken}");
@@ -201,8 +215,7 @@ async fn a_slow_or_broken_upload_is_not_counted_against_the_pod() {
     abandoned.shutdown().await.unwrap();
     assert!(rest(&mut slow).await.starts_with("HTTP/1.1 200"));
     rest(&mut abandoned).await;
-    bench.proxy.apply(serials(), false).await;
-    let counts = &bench.proxy.status().traffic["p"].counts["new"];
+    let counts = bench.counts().await;
     assert_eq!((counts.requests, counts.errors), (1, 0));
     assert!(counts.latency.p99().unwrap() < pause / 2, "{counts:?}");
 }
