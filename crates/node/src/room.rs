@@ -49,6 +49,10 @@ impl Room {
 
     pub fn free(&mut self, pod: &Object) {
         self.claims.remove(&pod.meta.uid);
+        if self.claims.is_empty() {
+            // An emptied map keeps a block, and with it a whole page that pods have left.
+            *self = Self::default();
+        }
     }
 
     pub fn holds(&self, pod: &Object) -> bool {

@@ -71,6 +71,10 @@ impl Node {
 
     pub fn remove(&mut self, key: &Key) -> Option<Tenant> {
         let tenant = self.tenants.remove(key)?;
+        if self.tenants.is_empty() {
+            // An emptied map keeps a block, and with it a whole page that pods have left.
+            self.tenants = BTreeMap::new();
+        }
         self.account(&tenant.shape, -1);
         for port in &tenant.shape.ports {
             if let Some(index) = self.ports.iter().position(|held| held == port) {
