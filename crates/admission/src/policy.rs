@@ -12,12 +12,6 @@ use crate::matching::Matching;
 use crate::subject::Subject;
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct WithSpec<T> {
-    spec: T,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Policy {
     match_constraints: Matching,
@@ -96,11 +90,11 @@ impl Audit {
 pub(crate) fn enforce(review: &mut Review, object: Option<&Value>) -> Result<Vec<Audit>, ApiError> {
     let (state, mut audits) = (review.state, Vec::new());
     for stored in state.all(Resource::ValidatingAdmissionPolicyBindings) {
-        let binding = &stored.view::<WithSpec<PolicyBinding>>().spec;
+        let binding = stored.spec::<PolicyBinding>();
         let Some(policy) = state.find(Resource::ValidatingAdmissionPolicies, "", &binding.policy_name) else {
             continue;
         };
-        let policy = &policy.view::<WithSpec<Policy>>().spec;
+        let policy = policy.spec::<Policy>();
         let Some(kind) = policy.match_constraints.kind(review, object) else { continue };
         if !binding.match_resources.narrows_to(review, object) {
             continue;

@@ -27,8 +27,8 @@ pub struct Parts {
     pub controllers: Box<dyn Fn() -> Vec<Box<dyn Controller>> + Send>,
     /// Without it, every webhook call fails.
     pub webhooks: Option<Arc<dyn Webhooks>>,
-    /// Called in the first pause after much has been written or forgotten.
-    pub on_quiet: fn(),
+    /// Called on each of the cluster's threads after much has been written or forgotten.
+    pub give_back_memory: fn(),
 }
 
 #[derive(Clone)]
@@ -56,9 +56,13 @@ impl Cluster {
     /// Must be called within a tokio runtime, on which webhook calls will run.
     pub fn start(backend: impl Backend, parts: Parts) -> Result<(Self, Running), StoreError> {
         let (jobs, queue) = mpsc::channel();
-        let (alarm, tenure) = (jobs.clone(), backend.tenure());
+        let (alarm, bell, tenure) = (jobs.clone(), jobs.clone(), backend.tenure());
         let on_reload = Box::new(move || _ = alarm.send(Job::Wake));
-        let (journal, store) = Journal::open(backend, Hooks { on_reload, on_quiet: parts.on_quiet })?;
+        let on_churn = Box::new(move || {
+            (parts.give_back_memory)();
+            _ = bell.send(Job::GiveBackMemory);
+        });
+        let (journal, store) = Journal::open(backend, Hooks { on_reload, on_churn })?;
         let writer = Writer::new(journal, store.state(), parts, jobs.clone());
         let shared = Shared {
             store,

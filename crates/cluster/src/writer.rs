@@ -27,6 +27,7 @@ pub(crate) enum Job {
     Record(&'static str, Event, OwnedSemaphorePermit),
     Answered(Box<Suspended>, Answer, Reply),
     Wake,
+    GiveBackMemory,
     Stop,
 }
 
@@ -123,6 +124,7 @@ impl Writer {
             Job::Answered(_, _, Reply::Controller(_, reloads)) if reloads != self.reloads => return,
             Job::Answered(write, answer, reply) => (registry.resume(ledger, *write, answer), reply),
             Job::Record(source, event, _place) => return self.engine.record(ledger, registry, source, &event, now()),
+            Job::GiveBackMemory => return (self.parts.give_back_memory)(),
             Job::Wake | Job::Stop => return,
         };
         match result {

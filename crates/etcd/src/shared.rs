@@ -57,10 +57,9 @@ impl Etcd {
         self.scan(PARTS, counter.header.revision, |entry| _ = parts.insert(entry.key, entry.value)).await?;
         let (mut objects, mut damaged) = (Vec::new(), None);
         self.scan(OBJECTS, counter.header.revision, |entry| {
-            // A copy, since a slice would keep its whole page alive.
             let json = match layout::parts_of(&entry.value) {
-                Some(keys) => keys.iter().filter_map(|key| parts.remove(key)).collect::<Vec<_>>().concat(),
-                None => entry.value.to_vec(),
+                Some(keys) => keys.iter().filter_map(|key| parts.remove(key)).collect::<Vec<_>>().concat().into(),
+                None => entry.value,
             };
             match layout::resource_of(&entry.key).map(|resource| Object::decode(resource, &json)) {
                 Some(Ok(object)) => objects.push(object),

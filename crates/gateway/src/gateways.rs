@@ -4,7 +4,7 @@ use muster_model::{Key, Object, Ref, Resource, Selector, State, Text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::resolution::{Reference, Resolution, Verdict, fault, oldest_first, spec};
+use crate::resolution::{Reference, Resolution, Verdict, fault, oldest_first};
 use crate::{Certificate, GATEWAY_CONTROLLER, GROUP};
 
 /// A class's spec, or a Gateway's `infrastructure`.
@@ -75,7 +75,7 @@ pub(crate) struct ListenerState {
 }
 
 pub(crate) fn listeners_of(gateway: &Object) -> &[ListenerSpec] {
-    &spec::<Spec>(gateway).listeners
+    &gateway.spec::<Spec>().listeners
 }
 
 impl Class {
@@ -141,10 +141,10 @@ impl ListenerSpec {
 impl Resolution {
     pub(crate) fn add_gateways(&mut self, state: &State) {
         let classes = state.all(Resource::GatewayClasses);
-        let classes = classes.filter(|class| spec::<Class>(class).controller_name == GATEWAY_CONTROLLER);
-        self.classes = classes.map(|class| (class.clone(), spec::<Class>(class).check())).collect();
+        let classes = classes.filter(|class| class.spec::<Class>().controller_name == GATEWAY_CONTROLLER);
+        self.classes = classes.map(|class| (class.clone(), class.spec::<Class>().check())).collect();
         for object in oldest_first(state, Resource::Gateways) {
-            let wanted: &Spec = spec(object);
+            let wanted: &Spec = object.spec();
             let Some((_, class)) = self.classes.iter().find(|(class, _)| class.name() == wanted.gateway_class_name)
             else {
                 continue;

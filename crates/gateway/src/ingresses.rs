@@ -6,7 +6,7 @@ use muster_model::{IntOrString, Object, Ref, Resource, State, Text};
 use serde::Deserialize;
 
 use crate::INGRESS_CONTROLLER;
-use crate::resolution::{Resolution, fault, oldest_first, spec};
+use crate::resolution::{Resolution, fault, oldest_first};
 use crate::table::{Backend, Matcher, Rule, Test};
 
 const HTTP: u16 = 80;
@@ -87,8 +87,8 @@ pub(crate) struct Ingress {
 }
 
 fn is_ours(state: &State, ingress: &Object) -> bool {
-    let is_own = |class: &Ref| spec::<Class>(class).controller == INGRESS_CONTROLLER;
-    let named = spec::<Spec>(ingress).ingress_class_name.as_deref();
+    let is_own = |class: &Ref| class.spec::<Class>().controller == INGRESS_CONTROLLER;
+    let named = ingress.spec::<Spec>().ingress_class_name.as_deref();
     let Some(name) = named.or(ingress.meta.annotations.get("kubernetes.io/ingress.class")) else {
         let mark = "ingressclass.kubernetes.io/is-default-class";
         let defaults =
@@ -120,9 +120,9 @@ impl Resolution {
             let mut ingress = Ingress { object: object.clone(), ports: Vec::new(), warnings: BTreeSet::new() };
             let is_safe = check_annotations(&mut ingress);
             if is_safe {
-                self.open_ports(state, &mut ingress, spec(object));
+                self.open_ports(state, &mut ingress, object.spec());
             }
-            opened.push((spec::<Spec>(object), ingress, is_safe));
+            opened.push((object.spec::<Spec>(), ingress, is_safe));
         }
         let mut fallbacks = Vec::new();
         for (wanted, mut ingress, is_safe) in opened {

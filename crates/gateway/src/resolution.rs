@@ -49,16 +49,6 @@ pub struct Resolution {
     pub(crate) ingresses: Vec<Ingress>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Specified<T> {
-    spec: T,
-}
-
-pub(crate) fn spec<T: Default + Send + Sync + 'static + serde::de::DeserializeOwned>(object: &Object) -> &T {
-    &object.view::<Specified<T>>().spec
-}
-
 /// Names another object. What is left out has a default that depends on the place.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -88,7 +78,7 @@ impl Reference {
         }
         let key = self.key(resource, from);
         let allows = |grant: &Ref| {
-            let grant: &Grant = spec(grant);
+            let grant: &Grant = grant.spec();
             grant.from.iter().any(|own| own.is(GROUP, &from.kind) && own.namespace.as_deref() == Some(from.namespace()))
                 && grant.to.iter().any(|own| own.is("", kind) && (own.name.is_empty() || own.name == self.name))
         };

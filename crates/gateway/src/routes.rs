@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::GROUP;
 use crate::gateways::listeners_of;
-use crate::resolution::{Reference, Resolution, Route, Verdict, fault, spec};
+use crate::resolution::{Reference, Resolution, Route, Verdict, fault};
 use crate::table::{Backend, Filter, HeaderChanges, Matcher, Rule, Target, Test};
 
 /// Changing these could make two parties disagree on where a message ends.
@@ -183,7 +183,7 @@ fn narrower<'a>(one: &'a str, other: &'a str) -> Option<&'a str> {
 
 impl Resolution {
     pub(crate) fn add_route(&mut self, state: &State, object: &Ref) {
-        let wanted: &Spec = spec(object);
+        let wanted: &Spec = object.spec();
         let mut route = Route { object: object.clone(), parents: Vec::new(), references: Ok(()), support: Ok(()) };
         let (mut attached, mut places) = (BTreeSet::new(), BTreeSet::new());
         for reference in &wanted.parent_refs {
@@ -235,7 +235,7 @@ impl Resolution {
         keep(&mut is_named, "NoMatchingParent", "the Gateway has no listener of this name or port")?;
         let mut admits = |at: usize| self.admits(state, &gateway, &all[at], route);
         keep(&mut admits, "NotAllowedByListeners", "no listener's allowedRoutes admit this route")?;
-        let hostnames = &spec::<Spec>(route).hostnames;
+        let hostnames = &route.spec::<Spec>().hostnames;
         let mut shares_host = |at: usize| {
             let own = hostnames.iter().map(|host| &**host).chain(hostnames.is_empty().then_some(""));
             let hosts: Vec<_> = own.filter_map(|host| narrower(host, &all[at].hostname)).collect();

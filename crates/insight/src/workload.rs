@@ -3,12 +3,10 @@
 use std::cmp::Reverse;
 
 use muster_delivery::policy::{Phase, Policy, Status};
+use muster_model::well_known::{HASH_LABEL, REVISION_ANNOTATION, REVISION_LABEL};
 use muster_model::{Object, Ref, Resource, Selector, State};
 
 use crate::seen;
-
-const DEPLOYMENT_HASH: &str = "pod-template-hash";
-const OTHER_HASH: &str = "controller-revision-hash";
 
 pub struct Workload<'a> {
     pub(crate) object: &'a Ref,
@@ -88,20 +86,15 @@ impl<'a> Workload<'a> {
         let label = |it: &'a Ref, name| it.meta.labels.get(name).unwrap_or_default();
         let of_set = |set: &'a Ref| Revision {
             object: set,
-            number: set
-                .meta
-                .annotations
-                .get("deployment.kubernetes.io/revision")
-                .and_then(|it| it.parse().ok())
-                .unwrap_or(0),
-            hash: label(set, DEPLOYMENT_HASH),
+            number: set.meta.annotations.get(REVISION_ANNOTATION).and_then(|it| it.parse().ok()).unwrap_or(0),
+            hash: label(set, HASH_LABEL),
             pods: state.controlled_by(Resource::Pods, set).collect(),
         };
         let of_record = |record: &'a Ref| {
             // A StatefulSet's pods name their revision, and a DaemonSet's share its label.
             let hash =
-                if object.key.resource == Resource::DaemonSets { label(record, OTHER_HASH) } else { record.name() };
-            let pods = state.controlled_by(Resource::Pods, object).filter(|pod| label(pod, OTHER_HASH) == hash);
+                if object.key.resource == Resource::DaemonSets { label(record, REVISION_LABEL) } else { record.name() };
+            let pods = state.controlled_by(Resource::Pods, object).filter(|pod| label(pod, REVISION_LABEL) == hash);
             Revision { object: record, number: seen::any(record).revision, hash, pods: pods.collect() }
         };
         let sets = state.controlled_by(Resource::ReplicaSets, object).map(of_set);

@@ -51,7 +51,7 @@ pub async fn start(backend: impl Backend, surroundings: Surroundings) -> Result<
     let parts = Parts {
         registry: Registry::new(settings, u64::from_le_bytes(seed.expose())).with_extension(Admission),
         controllers: Box::new(move || controllers(&surroundings)),
-        on_quiet: crate::memory::give_back,
+        give_back_memory: crate::memory::give_back,
         webhooks: Some(Arc::new(WebhookClient)),
     };
     let (cluster, running) = tokio::task::block_in_place(|| Cluster::start(backend, parts))?;

@@ -3,7 +3,7 @@
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Returns freed memory to the kernel. Left alone, the allocator does so only in the course of later work.
+/// Returns the calling thread's freed memory to the kernel. Left alone, the allocator does so only in the course of later work.
 #[allow(unsafe_code)]
 pub fn give_back() {
     // SAFETY: it takes no pointer, and may be called from any thread at any time.

@@ -1,7 +1,7 @@
 //! Group commit: what is appended while one group syncs becomes the next group.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -16,16 +16,18 @@ const MAX_GROUP_BYTES: usize = 8 << 20;
 /// How often to try a disk that cannot be read, or to look for space on one that is full.
 const RETRY: Duration = Duration::from_secs(1);
 
-/// After this much has come or gone, the next pause of `QUIET` is the time to give memory back.
+/// After this much has come or gone, the next pause of `QUIET` is the time to give memory back. The heartbeats of many
+/// nodes leave no pause, so one is awaited for `PATIENCE` at most.
 const CHURN_BYTES: usize = 1 << 20;
 const QUIET: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(8);
 
 /// What the committing thread calls.
 pub struct Hooks {
     /// [`Journal::take_reloaded`] has something for the writer.
     pub on_reload: Box<dyn Fn() + Send>,
-    /// Much memory may have been freed, and nothing is going on.
-    pub on_quiet: fn(),
+    /// Much memory may have been freed.
+    pub on_churn: Box<dyn Fn() + Send>,
 }
 
 /// Hears whether everything appended up to its own append became durable.
@@ -37,6 +39,7 @@ pub struct Journal {
     committer: Option<JoinHandle<()>>,
 }
 
+#[derive(Default)]
 struct Shared {
     queue: Mutex<Queue>,
     appended: Condvar,
@@ -70,16 +73,20 @@ impl Group {
 impl Journal {
     /// Loads the state.
     pub fn open(mut backend: impl Backend, hooks: Hooks) -> Result<(Self, Store), StoreError> {
-        let store = Store::new(backend.load()?);
-        let shared = Arc::new(Shared {
-            queue: Mutex::default(),
-            appended: Condvar::new(),
-            taken: Condvar::new(),
-            has_reserve: backend.keep_reserve().into(),
+        let shared = Arc::<Shared>::default();
+        let (loaded, load) = mpsc::channel();
+        let own = shared.clone();
+        // Only the thread that took memory can give it back, so the state is loaded by the one that calls the hooks.
+        let committer = thread::Builder::new().name("commit".into()).spawn(move || {
+            let store = backend.load().map(Store::new);
+            own.has_reserve.store(backend.keep_reserve(), Ordering::Relaxed);
+            _ = loaded.send(store.clone());
+            if let Ok(store) = store {
+                Committer { backend, shared: own, store, churn: CHURN_BYTES, given_back: Instant::now() }.run(&hooks);
+            }
         });
-        let mut committer = Committer { backend, shared: shared.clone(), store: store.clone(), churn: CHURN_BYTES };
-        let committer = thread::Builder::new().name("commit".into()).spawn(move || committer.run(&hooks));
-        Ok((Self { shared, committer: Some(committer.expect("a thread can be started")) }, store))
+        let journal = Self { shared, committer: Some(committer.expect("a thread can be started")) };
+        Ok((journal, load.recv().expect("loading does not panic")?))
     }
 
     /// Queues `changes`, which led to `state`, as one atomic unit.
@@ -131,19 +138,24 @@ struct Committer<B> {
     shared: Arc<Shared>,
     store: Store,
     churn: usize,
+    given_back: Instant,
 }
 
 impl<B: Backend> Committer<B> {
     fn run(&mut self, hooks: &Hooks) {
         while let Some(group) = self.next_group() {
             self.churn += group.bytes + self.store.expire_history();
-            if group.is_empty() && self.churn >= CHURN_BYTES {
-                self.churn = 0;
-                (hooks.on_quiet)();
-            }
+            let is_quiet = group.is_empty();
             if let Err(failure) = self.commit(group) {
                 self.recover(failure);
                 (hooks.on_reload)();
+            }
+            if self.churn < CHURN_BYTES {
+                self.given_back = Instant::now();
+            } else if is_quiet || self.given_back.elapsed() >= PATIENCE {
+                // The pause after a busy time still gets its turn.
+                (self.churn, self.given_back) = (if is_quiet { 0 } else { CHURN_BYTES }, Instant::now());
+                (hooks.on_churn)();
             }
             let has_reserve = self.backend.keep_reserve();
             if self.shared.has_reserve.swap(has_reserve, Ordering::Relaxed) && !has_reserve {

@@ -44,9 +44,11 @@ struct Writer {
 impl Writer {
     fn open(backend: impl Backend) -> Self {
         let (reloaded, reloads) = channel();
-        let (journal, store) =
-            Journal::open(backend, Hooks { on_reload: Box::new(move || reloaded.send(()).unwrap()), on_quiet: || () })
-                .unwrap();
+        let (journal, store) = Journal::open(
+            backend,
+            Hooks { on_reload: Box::new(move || reloaded.send(()).unwrap()), on_churn: Box::new(|| ()) },
+        )
+        .unwrap();
         Self { ledger: Ledger::new(store.state()), journal, store, reloads }
     }
 
