@@ -92,6 +92,22 @@ def test_a_user_with_too_many_requests_open_gets_429_and_others_do_not(k, api):
 
 
 @muster_only
+def test_each_watcher_of_a_crowd_gets_every_change_in_order(k, api):
+    url = core(k, "configmaps")
+    version = api.must("POST", url, {"metadata": {"name": "followed"}})["metadata"]["resourceVersion"]
+    with ExitStack() as opened:
+        streams = []
+        for _ in range(120):
+            client = Client()
+            connection = opened.enter_context(closing(client.connection))
+            connection.request("GET", f"{url}?watch=true&fieldSelector=metadata.name=followed&resourceVersion={version}", headers=client.headers)
+            streams.append(connection.getresponse())
+        for n in range(20):
+            api.patch(f"{url}/followed", {"data": {"n": str(n)}})
+        for stream in streams:
+            assert [int(json.loads(stream.readline())["object"]["data"]["n"]) for _ in range(20)] == list(range(20))
+
+
 def test_a_watcher_that_stops_reading_is_dropped_and_holds_nobody_up(k, api):
     def streams():
         lines = api.raw("GET", "/metrics")[1].decode().splitlines()

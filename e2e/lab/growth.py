@@ -50,10 +50,12 @@ def main(pods: int = 3000, rest: int = 10) -> None:
 
     delays: dict[str, list[float]] = {}
     done = threading.Event()
-    threading.Thread(target=sample_latency, args=(delays, done)).start()
+    sampler = threading.Thread(target=sample_latency, args=(delays, done))
+    sampler.start()
     with timed("rolled"):
         roll(Client(timeout=600), names, "lab/web:v2")
     done.set()
+    sampler.join()
     for verb, samples in delays.items():
         figures[f"p99 of {verb} meanwhile ms"] = sorted(samples)[len(samples) * 99 // 100] * 1000
     figures["cpu per pod µs"] = (cpu_seconds() - before) / pods * 1e6

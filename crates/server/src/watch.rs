@@ -20,6 +20,9 @@ use crate::scope::Scope;
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 /// A watch that names no timeout ends after one to two of these, so that clients do not all come back at once.
 const DEFAULT_SECONDS: u64 = 1800;
+const CROWD: usize = 100;
+const REST_PER_WATCHER: Duration = Duration::from_micros(20);
+const LONGEST_REST: Duration = Duration::from_millis(50);
 
 pub(crate) fn serve(call: Call, kind: Arc<Kind>) -> Answer {
     let (options, scope, printer) = (ListOptions::of(&call)?, Scope::of(&call, &kind)?, call.printer(&kind)?);
@@ -84,6 +87,10 @@ impl Events {
                     for (kind, object) in changes.into_iter().filter_map(|change| event(change, scope)) {
                         self.push(kind, &object).await?;
                     }
+                    if let Some(rest) = rest(watch.audience()) {
+                        self.flush().await?;
+                        sleep(rest).await;
+                    }
                     continue;
                 }
             };
@@ -130,6 +137,13 @@ fn frame(out: &mut Vec<u8>, kind: &str, write_object: impl FnOnce(&mut Vec<u8>))
     }
     write_object(out);
     out.extend_from_slice(b"}\n");
+}
+
+/// A write to a socket costs about 4 µs, so a stream of changes to a crowd would take every core. After each write, a
+/// watcher among 1,000 rests for 20 ms, and what comes meanwhile goes out together: a fifth of a core in all.
+fn rest(audience: usize) -> Option<Duration> {
+    (audience >= CROWD)
+        .then(|| REST_PER_WATCHER.saturating_mul(audience.try_into().unwrap_or(u32::MAX)).min(LONGEST_REST))
 }
 
 /// How a change looks from within a scope.

@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use muster_model::{Change, Resource, Revision, State, Text};
@@ -57,7 +58,9 @@ impl Store {
         let resources: BTreeSet<_> = changes.iter().map(Change::resource).collect();
         let concerned: BTreeMap<_, _> =
             resources.into_iter().filter_map(|resource| published.watchers.get(resource)).flatten().collect();
-        let filled = concerned.into_values().filter(|inbox| inbox.offer(changes.iter(), &state)).cloned().collect();
+        let filled: Vec<_> =
+            concerned.into_values().filter(|inbox| inbox.offer(changes.iter(), &state)).cloned().collect();
+        filled.iter().for_each(|inbox| inbox.audience.store(filled.len(), Ordering::Relaxed));
         let previous = std::mem::replace(&mut published.state, state);
         // Freeing what only the old state held can take a while, and readers need not wait for it.
         drop(published);
@@ -93,8 +96,8 @@ impl Store {
 impl Published {
     fn register(&mut self, resources: Vec<Resource>, namespace: Option<Text>, after: Revision) -> Arc<Inbox> {
         self.watches_opened += 1;
-        let (id, queue, filled) = (self.watches_opened, Default::default(), Default::default());
-        let inbox = Arc::new(Inbox { id, resources, namespace, after, queue, filled });
+        let (id, (queue, filled, audience)) = (self.watches_opened, Default::default());
+        let inbox = Arc::new(Inbox { id, resources, namespace, after, queue, filled, audience });
         for resource in &inbox.resources {
             self.watchers.entry(resource.clone()).or_default().insert(id, inbox.clone());
         }

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use muster_model::{Change, Resource, Revision, State, Text};
 use parking_lot::Mutex;
@@ -48,6 +49,11 @@ impl Watch {
         }
     }
 
+    /// How many watches the commit that last had something for this one concerned.
+    pub fn audience(&self) -> usize {
+        self.inbox.audience.load(Ordering::Relaxed)
+    }
+
     /// The store's revision, if this watch has been given every change up to it.
     pub fn caught_up_to(&self) -> Option<Revision> {
         let revision = self.store.state().revision();
@@ -69,6 +75,7 @@ pub(crate) struct Inbox {
     pub after: Revision,
     pub queue: Mutex<Queue>,
     pub filled: Notify,
+    pub audience: AtomicUsize,
 }
 
 #[derive(Default)]
