@@ -6,7 +6,6 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use muster_model::{Event, Object, Ref, Resource, State, Text, Write};
-use muster_placement::resources::Spec;
 use serde::Deserialize;
 
 use crate::host::Host;
@@ -86,8 +85,7 @@ pub async fn reclaim(host: &Host) {
 
 /// `None` while a claim is bound to the volume. Then the folder to remove, if there is one that may be.
 fn doomed_folder(volume: &Object, state: &State, root: &Path) -> Option<Option<PathBuf>> {
-    let Volume { host_path: HostPath { path }, claim_ref, persistent_volume_reclaim_policy } =
-        volume.parse::<Spec<_>>().spec;
+    let Volume { host_path: HostPath { path }, claim_ref, persistent_volume_reclaim_policy } = volume.parse_spec();
     let claim = state.find(Resource::PersistentVolumeClaims, &claim_ref.namespace, &claim_ref.name);
     let bound = claim.is_some_and(|claim| claim.meta.uid == claim_ref.uid);
     (!bound).then(|| (persistent_volume_reclaim_policy == "Delete" && is_inside(root, &path)).then_some(path))

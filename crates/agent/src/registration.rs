@@ -1,5 +1,6 @@
 //! The Node object of this machine.
 
+use muster_model::well_known::HOSTNAME_LABEL;
 use muster_model::{ApiError, Ref, Resource, Write};
 use muster_node::heartbeat::{self, Pressure};
 use serde_json::{Value, json};
@@ -34,7 +35,7 @@ fn correction(host: &Host, node: Option<&Ref>, pressure: Pressure) -> Option<Wri
             "beta.kubernetes.io/arch": machine.architecture,
             "beta.kubernetes.io/os": "linux",
             "kubernetes.io/arch": machine.architecture,
-            "kubernetes.io/hostname": machine.name,
+            HOSTNAME_LABEL: machine.name,
             "kubernetes.io/os": "linux",
             muster_network::BALANCER_LABEL: "true",
         },

@@ -17,16 +17,11 @@ pub struct Nodes {
 fn routes(node: &Object) -> bool {
     #[derive(Default, Deserialize)]
     #[serde(default)]
-    struct Node {
-        status: Status,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
     struct Status {
         conditions: Vec<Condition>,
     }
     node.meta.labels.get(BALANCER_LABEL) == Some("true")
-        && Condition::find(&node.parse::<Node>().status.conditions, "Ready").is_some_and(Condition::holds)
+        && Condition::find(&node.parse_status::<Status>().conditions, "Ready").is_some_and(Condition::holds)
 }
 
 impl Nodes {

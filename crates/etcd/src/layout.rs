@@ -55,15 +55,16 @@ fn is_large(object: &Object) -> bool {
 pub fn units(changes: &[Change]) -> Vec<Unit> {
     let (mut units, mut open) = (Vec::new(), Open::default());
     for change in changes {
-        let (json, revision) = (change.object.json(), change.revision());
+        let revision = change.revision();
         let large = change.sides().any(|side| is_large(side));
-        let bytes = change.after().map_or(0, |_| json.len());
+        let bytes = change.after().map_or(0, |after| after.size());
         if large || open.count == MAX_CHANGES || open.bytes + bytes > MAX_BYTES {
             units.extend(open.close());
         }
         let value = change.after().map(|after| {
+            let json = after.json();
             if !is_large(after) {
-                return json.clone();
+                return json;
             }
             units.extend(json.chunks(MAX_BYTES).enumerate().map(|(index, part)| {
                 let put = Operation::put(format!("{}{index}", parts_folder(revision)), json.slice_ref(part));

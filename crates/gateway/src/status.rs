@@ -6,7 +6,6 @@ use std::net::Ipv4Addr;
 use muster_model::{Change, Condition, Controller, Key, Plan, Ref, Resource, State, Text, World};
 use muster_services::balancing_address;
 use muster_services::split::{lease_key, lease_node};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::gateways::{Gateway, listeners_of};
@@ -64,13 +63,8 @@ fn entry<'a>(list: &'a Value, field: &str, wanted: &Value) -> &'a Value {
 
 impl<'a> Writer<'a> {
     fn new(object: &Ref, world: &'a World) -> Option<Self> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Stored {
-            status: Value,
-        }
         let object = world.state.get(&object.key)?;
-        Some(Self { object, old: object.parse::<Stored>().status, world })
+        Some(Self { object, old: object.parse_status(), world })
     }
 
     fn condition(&self, holder: &Value, kind: &str, holds: bool, verdict: &Verdict) -> Value {

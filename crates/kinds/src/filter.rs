@@ -102,8 +102,9 @@ impl Source {
                 Phase::Unknown => "Unknown",
             }),
             Self::Path { path, absent } => {
+                let json = stored.json();
                 // Alternatives are tried in order: an Event's source is one of two fields.
-                path.split(',').find_map(|path| scalar_at(&stored.json(), path)).map_or((*absent).into(), Cow::Owned)
+                path.split(',').find_map(|path| scalar_at(&json, path)).map_or((*absent).into(), Cow::Owned)
             }
         }
     }

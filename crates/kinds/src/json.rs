@@ -78,6 +78,19 @@ impl Read for Value {
     }
 }
 
+/// Calls `visit` on whatever is at `path`, going through every item of each list on the way.
+pub fn each_at(value: &Value, path: &str, visit: &mut dyn FnMut(&Value)) {
+    match value {
+        Value::Null => {}
+        Value::Array(items) => items.iter().for_each(|item| each_at(item, path, visit)),
+        _ if path.is_empty() => visit(value),
+        _ => {
+            let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+            each_at(&value[first], rest, visit);
+        }
+    }
+}
+
 pub trait Edit {
     /// Calls `edit` on whatever is at `path`, going through every item of each list on the way.
     fn visit(&mut self, path: &str, edit: impl FnMut(&mut Value));

@@ -24,6 +24,7 @@ pub use catalog::Catalog;
 pub use columns::Column;
 pub use custom::maturity;
 pub use filter::Filter;
+pub use json::each_at;
 pub use kind::{Kind, ScalePaths, Subresource};
 pub use label_selector::parse_label_selector;
 pub use prepare::qos_class;

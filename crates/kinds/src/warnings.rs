@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::Kind;
 use crate::defaults::CONTAINER_LISTS;
-use crate::json::Read;
+use crate::json::{Read, each_at};
 
 /// Dotted paths that go through every item of a list, each with a test of the value found; an empty path stands for
 /// the whole kind.
@@ -113,17 +113,11 @@ static TABLE: &[Unhonoured] = &[
 ];
 
 /// Follows the steps, each a dotted path, and says whether `test` holds for something at their end.
-fn reaches(value: &Value, step: &str, later: &[&str], test: fn(&Value) -> bool) -> bool {
-    match (value, later) {
-        (Value::Null, _) => false,
-        (Value::Array(items), _) => items.iter().any(|item| reaches(item, step, later, test)),
-        (_, []) if step.is_empty() => test(value),
-        (_, [next, later @ ..]) if step.is_empty() => reaches(value, next, later, test),
-        _ => {
-            let (key, rest) = step.split_once('.').unwrap_or((step, ""));
-            reaches(&value[key], rest, later, test)
-        }
-    }
+fn reaches(value: &Value, steps: &[&str], test: fn(&Value) -> bool) -> bool {
+    let [step, later @ ..] = steps else { return test(value) };
+    let mut found = false;
+    each_at(value, step, &mut |value| found = found || reaches(value, later, test));
+    found
 }
 
 pub fn of(kind: &Kind, object: &Value) -> Vec<String> {
@@ -138,7 +132,7 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<String> {
             _ => continue,
         };
         for steps in holders.iter().flat_map(|holder| entry.paths.iter().map(|path| [root, holder, part, path])) {
-            if reaches(object, "", &steps, entry.when) {
+            if reaches(object, &steps, entry.when) {
                 let path = steps.into_iter().filter(|step| !step.is_empty()).collect::<Vec<_>>().join(".");
                 let subject = if path.is_empty() { name } else { &path };
                 warnings.push(format!("{subject} is stored but not honoured: {}", entry.consequence));

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::projection::{Views, fitted};
@@ -77,12 +76,12 @@ impl Section {
         Self::new(&json)
     }
 
-    pub fn to_value(&self) -> Value {
-        fitted(serde_json::from_slice(&self.json))
+    pub fn parse<T: DeserializeOwned + Default>(&self) -> T {
+        fitted(serde_json::from_slice::<Option<T>>(&self.json)).unwrap_or_default()
     }
 
     pub fn view<T: DeserializeOwned + Default + Send + Sync + 'static>(&self) -> &T {
-        self.views.get_or(|| fitted(serde_json::from_slice::<Option<T>>(&self.json)).unwrap_or_default())
+        self.views.get_or(|| self.parse())
     }
 }
 

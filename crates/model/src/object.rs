@@ -145,6 +145,16 @@ impl Object {
         fitted(serde_json::from_slice(&self.joined(fields_of::<T>().map_or(Parts::ALL, Parts::holding))))
     }
 
+    /// Decodes a projection of the spec alone without keeping it. It does not see a pod's `nodeName`.
+    pub fn parse_spec<T: DeserializeOwned + Default>(&self) -> T {
+        self.document.spec.as_deref().map(Section::parse).unwrap_or_default()
+    }
+
+    /// Decodes a projection of the status alone without keeping it.
+    pub fn parse_status<T: DeserializeOwned + Default>(&self) -> T {
+        self.document.status.as_deref().map(Section::parse).unwrap_or_default()
+    }
+
     /// A typed projection, decoded on first use and kept for as long as this version lives: keep it small.
     pub fn view<T: DeserializeOwned + Default + Send + Sync + 'static>(&self) -> &T {
         self.views.get_or(|| self.parse())
@@ -211,7 +221,7 @@ impl Draft {
     }
 
     pub fn edit_status(&mut self, edit: impl FnOnce(&mut Value)) {
-        let mut status = self.0.document.status.as_deref().map(Section::to_value).unwrap_or_default();
+        let mut status = self.0.parse_status();
         edit(&mut status);
         self.0.document.status = Some(Section::encode(&status));
     }

@@ -7,12 +7,6 @@ use serde_json::Value;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct WithStatus {
-    pub status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
 pub(crate) struct NodeStatus {
     pub allocatable: Amounts,
     pub conditions: Vec<Condition>,

@@ -3,8 +3,6 @@
 use muster_model::{Labels, Object, Requirement, Selector, Text, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::resources::Spec;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Effect {
     NoSchedule,
@@ -152,7 +150,7 @@ pub struct NodeRules {
 impl NodeRules {
     /// Decodes the pod on each call.
     pub fn of(pod: &Object) -> Self {
-        pod.parse::<Spec<Self>>().spec
+        pod.parse_spec()
     }
 
     /// Whether the node selector and the required node affinity both match.

@@ -61,17 +61,10 @@ pub struct PodResources {
     pub resources: Requirements,
 }
 
-/// The projection of any object's `spec`.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Spec<T: Default> {
-    pub spec: T,
-}
-
 impl PodResources {
     /// Decodes the pod on each call.
     pub fn of(pod: &Object) -> Self {
-        pod.parse::<Spec<Self>>().spec
+        pod.parse_spec()
     }
 
     /// The containers that run for as long as the pod does: the app's, and sidecars.

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, VecDeque};
 use muster_model::pod::is_active;
 use muster_model::{Object, Ref, Resource, State, World};
 
-use crate::resources::Spec;
 use crate::scheduler::{Constraint, Wishes};
 
 /// One constraint's pods by domain: all that it counts, and those of the shrinking set.
@@ -47,7 +46,7 @@ pub fn choose<'a, W: PartialEq>(
 ) -> Vec<&'a Ref> {
     let mut layouts = Vec::new();
     if let Some(pod) = pods.first().filter(|_| world.behaviour.keep_spread) {
-        let mut constraints = pod.parse::<Spec<Wishes>>().spec.topology_spread_constraints;
+        let mut constraints = pod.parse_spec::<Wishes>().topology_spread_constraints;
         constraints.sort_by_key(|constraint| !constraint.is_hard());
         layouts.extend(constraints.into_iter().map(|one| Layout::new(one, pods, pod.namespace(), world.state)));
     }

@@ -1,15 +1,7 @@
 //! Edits of a stored status that keep the fields of other writers.
 
 use muster_model::{Condition, Object, Plan, Ref, Time};
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
-
-/// The projection of any object's `status`.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Status<T: Default> {
-    pub status: T,
-}
 
 pub struct StatusEdit {
     stored: Map<String, Value>,
@@ -18,7 +10,7 @@ pub struct StatusEdit {
 
 impl StatusEdit {
     pub fn of(object: &Object) -> Self {
-        let stored: Map<_, _> = object.parse::<Status<_>>().status;
+        let stored: Map<_, _> = object.parse_status();
         Self { edited: stored.clone(), stored }
     }
 

@@ -102,11 +102,14 @@ impl Live {
 
     /// Where something could not be read: the objects that name what must be invented, such as their nodes and classes.
     pub(crate) fn clues(&self) -> Vec<Value> {
+        if self.unread.is_empty() {
+            return Vec::new();
+        }
         let workloads = workload::all(&self.state);
         let namespaces: BTreeSet<_> = workload::all(&self.state).map(|own| own.namespace()).collect();
         let pods = namespaces.iter().flat_map(|name| self.state.in_namespace(Resource::Pods, name));
         let objects = workloads.chain(pods).chain(self.state.all(Resource::PersistentVolumeClaims));
-        objects.take_while(|_| !self.unread.is_empty()).map(|object| object.to_value()).collect()
+        objects.map(|object| object.to_value()).collect()
     }
 
     /// The uids of the pods that are not ready, and not just starting.

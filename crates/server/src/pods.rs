@@ -19,12 +19,6 @@ use crate::reply::{self, Answer, CHUNK_BYTES, Cut, Reply, TEXT, with_warnings};
 use crate::route::{Query, Route};
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Pod {
-    spec: Spec,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Spec {
     containers: Vec<Container>,
@@ -108,7 +102,7 @@ fn node_of(call: &Call, pod: &Ref) -> Result<Arc<dyn PodStreams>, ApiError> {
 }
 
 fn container_of(pod: &Ref, asked: &str) -> Result<Text, ApiError> {
-    let (spec, pod) = (pod.parse::<Pod>().spec, pod.name());
+    let (spec, pod) = (pod.parse_spec::<Spec>(), pod.name());
     let all = spec.init_containers.iter().chain(&spec.containers).chain(&spec.ephemeral_containers);
     let names: Vec<&str> = all.map(|container| container.name.as_str()).collect();
     match (asked, &spec.containers[..]) {

@@ -77,11 +77,6 @@ pub(crate) async fn serve(mut call: Call, kind: &Arc<Kind>) -> Answer {
 
 fn find_bound(call: &Call, Reference { kind, name, uid }: &Reference) -> Result<Ref, ApiError> {
     #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Pod {
-        spec: PodSpec,
-    }
-    #[derive(Default, Deserialize)]
     #[serde(rename_all = "camelCase", default)]
     struct PodSpec {
         service_account_name: Text,
@@ -94,7 +89,7 @@ fn find_bound(call: &Call, Reference { kind, name, uid }: &Reference) -> Result<
     };
     let object =
         call.state.find(resource.clone(), namespace, name).ok_or_else(|| ApiError::not_found(&resource, name))?;
-    if resource == Resource::Pods && object.parse::<Pod>().spec.service_account_name != call.route.name {
+    if resource == Resource::Pods && object.parse_spec::<PodSpec>().service_account_name != call.route.name {
         let account = &call.route.name;
         let message = format!("cannot bind token for serviceaccount {account:?} to pod running with a different one");
         return Err(ApiError::bad_request(message));

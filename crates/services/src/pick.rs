@@ -1,8 +1,9 @@
 //! One endpoint of a Service, for a connection that the API server makes itself.
 
-use muster_model::{Object, Requirement, Resource, State};
+use muster_model::{Object, State};
 
-use crate::views::{Protocol, SERVICE_NAME, Service, Slice, port_number};
+use crate::routes::slices_of;
+use crate::views::{Protocol, Service, Slice, port_number};
 
 pub struct ReadyEndpoint<'a> {
     pub address: &'a str,
@@ -25,9 +26,8 @@ pub fn pick_endpoint<T>(
     draw: u64,
     usable: impl Fn(ReadyEndpoint) -> Option<T>,
 ) -> Result<T, String> {
-    let selector = [Requirement::equals(SERVICE_NAME, service.name())].into_iter().collect();
     let mut found = Vec::new();
-    for slice in state.select(Resource::EndpointSlices, service.namespace(), &selector) {
+    for slice in slices_of(state, service.namespace(), service.name()) {
         let slice = Slice::of(slice);
         let port = slice.ports().iter().find(|port| port.name == port_name);
         let Some(port) = port.and_then(|port| port_number(port.port?)) else { continue };

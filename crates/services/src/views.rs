@@ -176,16 +176,11 @@ impl PodSpec {
 /// When the youngest of a pod's running containers started.
 pub(crate) fn latest_start(pod: &Object) -> Option<Time> {
     #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Pod {
-        status: Status,
-    }
-    #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Status {
         container_statuses: Vec<serde_json::Value>,
     }
-    let containers = pod.parse::<Pod>().status.container_statuses;
+    let containers = pod.parse_status::<Status>().container_statuses;
     containers.iter().filter_map(|container| Time::deserialize(&container["state"]["running"]["startedAt"]).ok()).max()
 }
 

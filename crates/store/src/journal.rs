@@ -82,7 +82,8 @@ impl Journal {
             own.has_reserve.store(backend.keep_reserve(), Ordering::Relaxed);
             _ = loaded.send(store.clone());
             if let Ok(store) = store {
-                Committer { backend, shared: own, store, churn: CHURN_BYTES, given_back: Instant::now() }.run(&hooks);
+                Committer { backend, shared: own, store, churn: CHURN_BYTES, churning_since: Instant::now() }
+                    .run(&hooks);
             }
         });
         let journal = Self { shared, committer: Some(committer.expect("a thread can be started")) };
@@ -138,7 +139,7 @@ struct Committer<B> {
     shared: Arc<Shared>,
     store: Store,
     churn: usize,
-    given_back: Instant,
+    churning_since: Instant,
 }
 
 impl<B: Backend> Committer<B> {
@@ -151,10 +152,10 @@ impl<B: Backend> Committer<B> {
                 (hooks.on_reload)();
             }
             if self.churn < CHURN_BYTES {
-                self.given_back = Instant::now();
-            } else if is_quiet || self.given_back.elapsed() >= PATIENCE {
+                self.churning_since = Instant::now();
+            } else if is_quiet || self.churning_since.elapsed() >= PATIENCE {
                 // The pause after a busy time still gets its turn.
-                (self.churn, self.given_back) = (if is_quiet { 0 } else { CHURN_BYTES }, Instant::now());
+                (self.churn, self.churning_since) = (if is_quiet { 0 } else { CHURN_BYTES }, Instant::now());
                 (hooks.on_churn)();
             }
             let has_reserve = self.backend.keep_reserve();

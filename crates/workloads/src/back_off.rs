@@ -70,7 +70,7 @@ impl BackOff {
 fn failed_at_once(before: &Object, after: &Object, now: Time) -> bool {
     let thrown_off = || {
         !Health::of(before).is_ready()
-            && Condition::find(&after.parse::<Conditions>().status.conditions, "DisruptionTarget").is_some()
+            && Condition::find(&after.parse_status::<Status>().conditions, "DisruptionTarget").is_some()
     };
     now.since(before.meta.created) < AT_ONCE
         && pod::is_active(before)
@@ -79,13 +79,7 @@ fn failed_at_once(before: &Object, after: &Object, now: Time) -> bool {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Conditions {
-    status: ConditionsStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ConditionsStatus {
+struct Status {
     conditions: Vec<Condition>,
 }
 

@@ -24,7 +24,7 @@ const fn title(name: &'static str) -> Spec {
 }
 
 pub(super) fn cells(stored: &Object, now: Time) -> Vec<Value> {
-    let pod = Pod { spec: stored.spec(), status: stored.parse::<WithStatus>().status };
+    let pod = Pod { spec: stored.spec(), status: stored.parse_status() };
     let Summary { status, ready, restarts } = Summary::of(&pod, stored.meta.is_deleting());
     let sidecars = pod.spec.init_containers.iter().filter(|init| init.is_sidecar());
     let restarts = match restarts {
@@ -47,12 +47,6 @@ pub(super) fn cells(stored: &Object, now: Time) -> Vec<Value> {
 
 struct Pod<'a> {
     spec: &'a PodSpec,
-    status: PodStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct WithStatus {
     status: PodStatus,
 }
 

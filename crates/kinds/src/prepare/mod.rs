@@ -3,6 +3,7 @@
 mod pod;
 mod service;
 
+use muster_model::well_known::REVISION_ANNOTATION;
 use serde_json::{Value, json};
 
 pub use self::pod::{pod, qos_class};
@@ -71,12 +72,12 @@ pub fn cron_job(new: &mut Value, _: Option<&Value>, _: &str) {
 
 pub fn deployment(new: &mut Value, old: Option<&Value>, subresource: &str) {
     // The controller's own note, which asks for nothing.
-    const REVISION: &str = "deployment.kubernetes.io/revision";
+    let ignored = [REVISION_ANNOTATION];
     workload(new, old, subresource);
     match old {
         Some(old) if subresource == "status" => new.child("metadata").copy("labels", &old["metadata"]),
         // Its annotations are copied to its ReplicaSets, so a change to them must be observed.
-        Some(old) if !same_except(new.at("metadata.annotations"), old.at("metadata.annotations"), &[REVISION]) => {
+        Some(old) if !same_except(new.at("metadata.annotations"), old.at("metadata.annotations"), &ignored) => {
             next_generation(new, old);
         }
         _ => {}

@@ -1,5 +1,6 @@
 //! Metadata, label selectors and conditions: what many kinds have.
 
+use muster_model::well_known::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use muster_model::{Problem, Resource};
 
 use super::Field;
@@ -53,7 +54,7 @@ pub fn metadata(object: Field, kind: &Kind) {
             finalizer.is(standard_or_prefixed);
         }
     }
-    let both = finalizers.value.lists("orphan") && finalizers.value.lists("foregroundDeletion");
+    let both = finalizers.value.lists(ORPHAN_FINALIZER) && finalizers.value.lists(FOREGROUND_FINALIZER);
     finalizers.must(!both, "finalizer orphan and foregroundDeletion cannot be both set");
     if !metadata.old["deletionTimestamp"].is_null() {
         let before: std::collections::BTreeSet<_> = finalizers.old.texts().collect();
@@ -67,7 +68,7 @@ pub fn metadata(object: Field, kind: &Kind) {
 }
 
 pub fn standard_or_prefixed(finalizer: &str) -> Option<&'static str> {
-    let fine = finalizer.contains('/') || matches!(finalizer, "kubernetes" | "orphan" | "foregroundDeletion");
+    let fine = finalizer.contains('/') || matches!(finalizer, "kubernetes" | ORPHAN_FINALIZER | FOREGROUND_FINALIZER);
     (!fine).then_some("name is neither a standard finalizer name nor is it fully qualified")
 }
 

@@ -13,7 +13,7 @@ mod volumes;
 use std::collections::BTreeSet;
 
 use muster_model::{Key, Object, Resource, State, Text};
-use muster_placement::resources::{self, Amounts};
+use muster_placement::resources::Amounts;
 use serde::Deserialize;
 
 use self::environment::{EnvFrom, EnvVar};
@@ -104,7 +104,7 @@ pub struct Site<'a> {
 impl Manifest {
     /// Decodes the pod on each call.
     pub fn of(pod: &Object) -> Self {
-        pod.parse::<resources::Spec<Self>>().spec
+        pod.parse_spec()
     }
 
     /// In the order of [`Spec::containers`](crate::spec::Spec::containers).

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use muster_model::{Quantity, Resource, Text};
-use muster_placement::resources::Spec;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -255,11 +254,10 @@ fn persistent(claim_name: &str, read_only: bool, must_own: bool, site: Site) -> 
     if must_own && !claim.is_controlled_by(site.pod) {
         return Err(format!("persistentvolumeclaim {claim_name:?} was not made for this pod"));
     }
-    let volume_name = claim.parse::<Spec<ClaimSpec>>().spec.volume_name;
+    let volume_name = claim.parse_spec::<ClaimSpec>().volume_name;
     let volume = site.state.find(Resource::PersistentVolumes, "", &volume_name);
-    let spec = volume
-        .map(|volume| volume.parse::<Spec<PersistentSpec>>().spec)
-        .filter(|spec| spec.claim_ref.uid == claim.meta.uid);
+    let spec =
+        volume.map(|volume| volume.parse_spec::<PersistentSpec>()).filter(|spec| spec.claim_ref.uid == claim.meta.uid);
     match spec.ok_or_else(|| format!("persistentvolumeclaim {claim_name:?} is not bound"))? {
         PersistentSpec { host_path: Some(HostPath { path, kind }), .. } => {
             Ok(Source::Persistent { path, kind, local: false, read_only })

@@ -12,11 +12,11 @@ use super::turn::container_id;
 use super::{Lifecycle, Stage};
 use crate::protocol::{Exit, Held, HeldRun};
 use crate::spec::Role;
-use crate::status::{ContainerStatus, Terminated, WithStatus};
+use crate::status::{ContainerStatus, Status, Terminated};
 
 impl Lifecycle {
     pub(super) fn recover(&mut self, mut held: Held, now: Time) {
-        let stored = self.pod.parse::<WithStatus>().status;
+        let stored = self.pod.parse_status::<Status>();
         if stored.start_time.is_none() && held.ip.is_none() && held.runs.is_empty() {
             return;
         }

@@ -13,9 +13,7 @@ use super::turn::container_id;
 use super::{Lifecycle, Stage};
 use crate::protocol::{Context, Report};
 use crate::spec::{self, Role};
-use crate::status::{
-    Address, ContainerState, ContainerStatus, MountStatus, Running, Status, Terminated, Waiting, WithStatus,
-};
+use crate::status::{Address, ContainerState, ContainerStatus, MountStatus, Running, Status, Terminated, Waiting};
 
 /// A change of readiness and the pod's end are written at once. Any other change waits this long for more to come.
 pub(super) const GATHER: Duration = Duration::from_millis(200);
@@ -55,7 +53,7 @@ impl Lifecycle {
         (self.stale_since, self.reported) = (None, None);
         let meta = &self.pod.meta;
         let delete = self.is_released() && meta.is_deleting() && meta.deletion_grace_period_seconds != Some(0);
-        let before = self.pod.parse::<WithStatus>().status;
+        let before = self.pod.parse_status::<Status>();
         // The status of a pod that has ended is final, once it shows that nothing runs.
         let runs = before.container_statuses.iter().any(|status| status.state.running.is_some());
         if stored.has_ended() && !runs {
@@ -88,7 +86,7 @@ impl Lifecycle {
         if self.spec.readiness_gates.is_empty() {
             return String::new();
         }
-        let conditions = self.pod.parse::<WithStatus>().status.conditions;
+        let conditions = self.pod.parse_status::<Status>().conditions;
         let objection = |gate: &Text| match Condition::find(&conditions, gate) {
             None => Some(format!("corresponding condition of pod readiness gate {gate:?} does not exist.")),
             Some(condition) if condition.holds() => None,

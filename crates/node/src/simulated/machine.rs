@@ -11,7 +11,7 @@ use super::{Conduct, Launch, Script};
 use crate::lifecycle::NEVER;
 use crate::protocol::{Action, Exit, Held, HeldRun, Outcome, ProbeKind, Pulled, RunId};
 use crate::spec::{Role, Spec};
-use crate::status::WithStatus;
+use crate::status::Status;
 
 /// Simulated addresses lie in 240.0.0.0/4, which no network routes: pods in 240.0.0.0/8, nodes in 241.0.0.0/8.
 const POD_ADDRESSES: u32 = 240 << 24;
@@ -95,7 +95,7 @@ impl Process {
 impl SimulatedPod {
     /// The containers that the stored status shows as running go on running: a fleet has no memory across processes.
     pub fn new(scene: &mut Scene) -> Self {
-        let status = scene.pod.parse::<WithStatus>().status;
+        let status = scene.pod.parse_status::<Status>();
         let running = scene.spec.containers.iter().enumerate().filter_map(|(container, spec)| {
             let own = status.container(&spec.name)?;
             let started = own.state.running.as_ref()?.started_at?;

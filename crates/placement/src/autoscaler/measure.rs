@@ -8,7 +8,6 @@ use serde::Deserialize;
 
 use super::objects::{Level, ResourceMetric};
 use crate::resources::{Container, PodResources};
-use crate::status::Status;
 use crate::usage::Usage;
 
 /// For this long after its start, a pod's CPU counts only if it was ready throughout the reading.
@@ -67,7 +66,7 @@ fn is_starting(pod: &Object, from: Time, now: Time) -> bool {
         start_time: Option<Time>,
         conditions: Vec<Condition>,
     }
-    let Started { start_time, conditions } = pod.parse::<Status<Started>>().status;
+    let Started { start_time, conditions } = pod.parse_status();
     let Some((started, ready)) = start_time.zip(Condition::find(&conditions, "Ready")) else { return true };
     // Stored times are rounded down to the second.
     let changed = ready.last_transition_time.unwrap_or(started).plus_seconds(1);

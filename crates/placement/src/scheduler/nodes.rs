@@ -7,7 +7,6 @@ use serde::Deserialize;
 
 use super::shape::{Shape, Tenant};
 use crate::resources::{Amounts, HostPort};
-use crate::status::Status;
 
 /// A node's position in [`Nodes`].
 pub type Slot = usize;
@@ -31,7 +30,7 @@ impl Room {
         struct Sizes {
             allocatable: Amounts,
         }
-        let mut amounts = node.parse::<Status<Sizes>>().status.allocatable;
+        let mut amounts = node.parse_status::<Sizes>().allocatable;
         Self {
             cpu_millis: amounts.remove("cpu").unwrap_or_default().millis().into(),
             memory: amounts.remove("memory").unwrap_or_default().units().into(),

@@ -218,7 +218,7 @@ impl Shapes {
             self.sweep();
         }
         let spec: SpecOutline = serde_json::from_slice(pod.spec_json()).unwrap_or_default();
-        let status = pod.parse::<crate::status::Status<Nomination>>().status;
+        let status = pod.parse_status::<Nomination>();
         let text = serde_json::to_vec(&spec).unwrap_or_default();
         let shape = self.known.entry((pod.key.namespace.clone(), text)).or_insert_with_key(|(namespace, text)| {
             self.made += 1;

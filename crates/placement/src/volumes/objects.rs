@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::fit::NodeSelector;
-use crate::resources::{Amounts, Requirements, Spec};
+use crate::resources::{Amounts, Requirements};
 
 const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
@@ -50,7 +50,7 @@ impl ClaimUse {
         struct Volumes {
             volumes: Vec<PodVolume>,
         }
-        pod.parse::<Spec<Volumes>>().spec.volumes.iter().filter_map(|volume| volume.claim(pod)).collect()
+        pod.parse_spec::<Volumes>().volumes.iter().filter_map(|volume| volume.claim(pod)).collect()
     }
 
     pub fn key(&self, pod: &Object) -> Key {

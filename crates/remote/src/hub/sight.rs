@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use muster_model::{Change, Key, Labels, Object, Ref, Resource, State, Text};
 use muster_node::launch::Manifest;
-use muster_placement::resources::Spec;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -137,7 +136,7 @@ impl Sight {
     }
 
     fn names_of(&self, object: &Ref, state: &State) -> BTreeSet<Key> {
-        let (key, spec) = (&object.key, || object.parse::<Spec<Names>>().spec);
+        let (key, spec) = (&object.key, || object.parse_spec::<Names>());
         let secret = |name: Text| key.sibling(Resource::Secrets, name);
         match key.resource {
             Resource::Pods if object.node == self.node => {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use muster_kinds::each_at;
 use serde_json::Value;
 
 use super::controls::{CONTROLS, Control, Field, Rule, Within};
@@ -91,19 +92,7 @@ fn each_field(holder: &Value, paths: &[&str], visit: &mut impl FnMut(&str, &Valu
     for path in paths {
         match *path {
             "*" => holder.as_object().into_iter().flatten().for_each(|(key, value)| visit(key, value)),
-            _ => follow(holder, path, &mut |value| visit(path, value)),
-        }
-    }
-}
-
-fn follow(value: &Value, path: &str, visit: &mut impl FnMut(&Value)) {
-    match value {
-        Value::Null => {}
-        Value::Array(items) => items.iter().for_each(|item| follow(item, path, visit)),
-        _ if path.is_empty() => visit(value),
-        _ => {
-            let (key, rest) = path.split_once('.').unwrap_or((path, ""));
-            follow(&value[key], rest, visit);
+            _ => each_at(holder, path, &mut |value| visit(path, value)),
         }
     }
 }
