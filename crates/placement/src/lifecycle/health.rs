@@ -28,7 +28,7 @@ pub struct NodeHealth {
     heard: BTreeMap<Text, Time>,
     /// Nodes that stopped being ready, and may have pods that still claim to be.
     fallen: BTreeSet<Text>,
-    /// By zone, while it has nodes that are down.
+    /// By zone, for as long as it can hold up the next one.
     last_evacuation: BTreeMap<Text, Time>,
 }
 
@@ -148,7 +148,7 @@ impl NodeHealth {
         }
         let is_blackout = zones.values().all(Zone::is_lost);
         zones.retain(|_, zone| !zone.down.is_empty());
-        self.last_evacuation.retain(|name, _| zones.contains_key(name.as_str()));
+        self.last_evacuation.retain(|_, last| now < *last + SLOW_EVACUATION_INTERVAL);
         if let Some(heard) = first_doubted.filter(|_| !zones.is_empty()) {
             plan.wake_by((heard + GRACE).max(now + Duration::from_secs(1)));
         }

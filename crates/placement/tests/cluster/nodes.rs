@@ -69,3 +69,19 @@ fn pods_of_a_deleted_node_go_unless_it_registers_again() {
     assert!(cluster.get(Pods, "web-a").is_null());
     assert_eq!(cluster.nodes_of("web"), "b");
 }
+
+#[test]
+fn the_next_node_waits_its_turn_even_if_the_one_given_up_before_it_is_gone() {
+    let mut cluster = Cluster::with_nodes("a b c d");
+    cluster.silent.insert("a".into());
+    cluster.wait(3);
+    cluster.wait(1);
+    cluster.silent.insert("b".into());
+    cluster.wait(46);
+    assert_eq!(effects(&cluster, "a"), ["NoSchedule", "NoExecute"]);
+    cluster.delete(Nodes, "a");
+    cluster.wait(9);
+    assert_eq!(effects(&cluster, "b"), ["NoSchedule"]);
+    cluster.wait(1);
+    assert_eq!(effects(&cluster, "b"), ["NoSchedule", "NoExecute"]);
+}
