@@ -78,12 +78,14 @@ pub fn send_signal(process: impl AsFd, signal: i32) -> io::Result<()> {
     sent.map(drop).or_else(|error| if error.raw_os_error() == Some(libc::ESRCH) { Ok(()) } else { Err(error) })
 }
 
-/// Undoes what the shell and Rust's runtime left ignored or blocked.
+/// Undoes what the shell, the C library and Rust's runtime left ignored or blocked. Call it before there are threads.
 pub fn reset_signals() {
+    // The C library refuses to set the two signals of its own, so this is the kernel's `sigaction`.
+    let default_action = [0u64; 4];
     // SAFETY: default dispositions and an empty mask run no code of ours; numbers that cannot be set just fail.
     unsafe {
         for signal in 1..=LAST_SIGNAL {
-            libc::signal(signal, libc::SIG_DFL);
+            libc::syscall(libc::SYS_rt_sigaction, signal, default_action.as_ptr(), 0usize, size_of::<u64>());
         }
         libc::sigprocmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut());
     }

@@ -19,6 +19,7 @@ fn by_default_a_container_reaches_nothing_of_the_host() {
     with_node(async |node| {
         let id = node.start(shell("a", IDLE)).await.id;
         let fails = |command: &str| format!("if ({command}) 2>/dev/null; then echo allowed; else echo refused; fi");
+        let has_huge_pages = u8::from(std::fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap());
         for (script, expected) in [
             (
                 "cat /proc/1/comm; uname -n; cat /etc/hostname; ls /sys/class/net | grep -x lo",
@@ -28,6 +29,12 @@ fn by_default_a_container_reaches_nothing_of_the_host() {
             (
                 "grep -E '^(CapEff|CapBnd|SigBlk)' /proc/1/status | cut -f2",
                 "0000000000000000\n00000000a80425fb\n00000000a80425fb\n",
+            ),
+            // The shell itself ignores some of the ordinary ones.
+            ("grep -h SigIgn /proc/1/status /proc/self/status | cut -f2 | cut -c1-9", "000000000\n000000000\n"),
+            (
+                "grep -h THP_enabled /proc/1/status /proc/self/status | cut -f2",
+                &format!("{has_huge_pages}\n").repeat(2),
             ),
             (
                 "cat /proc/kcore /proc/keys /proc/timer_list 2>/dev/null | wc -c; ls /sys/firmware 2>/dev/null | wc -l",

@@ -161,6 +161,8 @@ fn execute(program: Program, home: String) -> anyhow::Result<()> {
     let variables = variables.collect::<anyhow::Result<Vec<_>>>()?;
     let arguments = arguments.iter().map(|text| CString::new(&**text).ok().context("an argument holds a NUL byte"));
     let arguments = arguments.collect::<anyhow::Result<Vec<_>>>()?;
+    // Muster's allocator turns them off, and the program would inherit that.
+    rustix::thread::disable_transparent_huge_pages(false).context("cannot allow huge pages")?;
     let pointers = |strings: &[CString]| Vec::from_iter(strings.iter().map(|text| text.as_ptr()).chain([ptr::null()]));
     // SAFETY: both lists end in null, and point to strings that outlive the call.
     unsafe { libc::execve(path.as_ptr(), pointers(&arguments).as_ptr(), pointers(&variables).as_ptr()) };
