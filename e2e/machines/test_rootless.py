@@ -171,6 +171,12 @@ def test_outside_clients_are_seen_and_judged_by_their_own_addresses(node, home, 
     # A pod that goes out to a second address of the machine comes back from the first.
     sh("ip address add 10.77.0.9/24 dev lab0")
     assert node.shell("deployment/web", "wget -qO- 10.77.0.9:30100") == "169.254.77.99"
+    service("second", 8400, externalIPs=["10.77.0.9", "203.0.113.7"], externalTrafficPolicy="Local")
+    for ask in (("curl", "-sfm1", "10.77.0.9:8400"), ("curl", "-sfm1", "10.77.0.9:8401"), (sys.executable, "-Sc", ASK_OVER_UDP, "10.77.0.9", "8400")):
+        eventually(lambda ask=ask: stranger.run(*ask).stdout.strip() == stranger.address, 10)
+    assert "PortInUse" not in k("get", "events")
+    k("delete", "service", "second")
+    eventually(lambda: ":840" not in sh("ss -Hlntu"), 10)
     sh("ip address del 10.77.0.9/24 dev lab0")
     admit({"ipBlock": {"cidr": f"{friend.address}/32"}}, {"podSelector": {}})
     eventually(lambda: not seen(stranger))

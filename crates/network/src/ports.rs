@@ -16,7 +16,8 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 #[derive(Default)]
 pub struct Ports {
-    held: BTreeMap<Frontend, OwnedFd>,
+    /// Without a socket where the address is not the node's.
+    held: BTreeMap<Frontend, Option<OwnedFd>>,
     /// To be tried again: nothing announces that a port has become free.
     pub refused: BTreeSet<Frontend>,
 }
@@ -44,14 +45,19 @@ fn on_the_machine(Frontend { address, protocol, port }: Frontend) -> Option<Port
 
 impl Ports {
     pub fn hold(&mut self, frontend: Frontend) -> io::Result<()> {
-        if SERVICE_RANGE.contains(&frontend.address) || self.held.contains_key(&frontend) {
+        if SERVICE_RANGE.contains(&frontend.address) || self.held.get(&frontend).is_some_and(Option::is_some) {
             return Ok(());
         }
         let publish = || on_the_machine(frontend).map_or(Ok(()), muster_rootless::publish);
         let held = match bind(frontend) {
-            Ok(socket) => publish().map(|()| _ = self.held.insert(frontend, socket)),
-            // The address is not this machine's, or no process here can speak the protocol.
-            Err(Errno::ADDRNOTAVAIL | Errno::PROTONOSUPPORT | Errno::SOCKTNOSUPPORT) => Ok(()),
+            Ok(socket) => publish().map(|()| _ = self.held.insert(frontend, Some(socket))),
+            // Without root, the node has only the first of the machine's addresses.
+            Err(Errno::ADDRNOTAVAIL) => match publish() {
+                Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => Ok(()),
+                published => published.map(|()| _ = self.held.insert(frontend, None)),
+            },
+            // No process here can speak the protocol.
+            Err(Errno::PROTONOSUPPORT | Errno::SOCKTNOSUPPORT) => Ok(()),
             Err(error) => Err(error.into()),
         };
         held.inspect(|()| _ = self.refused.remove(&frontend)).inspect_err(|_| _ = self.refused.insert(frontend))
