@@ -299,6 +299,7 @@ pub fn ephemeral_containers(pod: Field) {
 }
 
 pub fn resize(pod: Field) {
+    const ONLY_CPU_AND_MEMORY: &str = "only cpu and memory resources are mutable";
     let spec = pod.at("spec");
     pod_spec(spec);
     if spec.has("resources") {
@@ -316,6 +317,9 @@ pub fn resize(pod: Field) {
             if !main && container.value["restartPolicy"] != "Always" && resources.has_changed() {
                 spec.refuse("resources for non-sidecar init containers are immutable");
             }
+            if container.at("resizePolicy").has_changed() {
+                spec.refuse(ONLY_CPU_AND_MEMORY);
+            }
             for side in ["requests", "limits"].map(|side| resources.at(side)) {
                 if side.old.entries().any(|(name, _)| side.value[name].is_null()) {
                     side.refuse("resource requests and limits cannot be removed");
@@ -323,7 +327,7 @@ pub fn resize(pod: Field) {
                 if !same_except(side.value, side.old, &["cpu", "memory"])
                     || !same(&resources.value["claims"], &resources.old["claims"])
                 {
-                    spec.refuse("only cpu and memory resources are mutable");
+                    spec.refuse(ONLY_CPU_AND_MEMORY);
                 }
             }
         }
