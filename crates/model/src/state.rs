@@ -11,6 +11,9 @@ use crate::{Key, Object, Ref, Resource, Revision, Selector, Text, stable_hash};
 pub struct State {
     revision: Revision,
     tables: OrdMap<Resource, Arc<Table>>,
+    /// How many references there are to each owner. Every deletion asks for dependents, and this small tree spares
+    /// nearly all of them a search of each table.
+    references: OrdMap<u64, usize>,
 }
 
 /// Indexes are keyed by hash to keep them small, so a lookup checks what it finds.
@@ -96,7 +99,7 @@ impl State {
     /// A snapshot that keeps no other resource's objects alive.
     pub fn only(&self, resource: &Resource) -> Self {
         let table = self.tables.get(resource).map(|table| (resource.clone(), table.clone()));
-        Self { revision: self.revision, tables: table.into_iter().collect() }
+        Self { revision: self.revision, tables: table.into_iter().collect(), references: self.references.clone() }
     }
 
     pub fn revision(&self) -> Revision {
@@ -170,7 +173,8 @@ impl State {
 
     /// The objects of any resource that name `uid` among their owners.
     pub fn dependents<'a>(&'a self, uid: &'a Text) -> impl Iterator<Item = &'a Ref> {
-        self.resources().flat_map(|resource| self.owned_by(resource.clone(), uid))
+        let resources = self.references.contains_key(&owner_link(uid)).then(|| self.resources());
+        resources.into_iter().flatten().flat_map(|resource| self.owned_by(resource.clone(), uid))
     }
 
     /// With an empty name: the pods that are bound to no node.
@@ -201,6 +205,7 @@ impl State {
             }
         };
         table.reindex(before.as_ref(), Some(&object));
+        self.count_references(before.as_ref(), Some(&object));
         (object, before)
     }
 
@@ -212,7 +217,24 @@ impl State {
         if table.objects.is_empty() {
             self.tables.remove(&key.resource);
         }
+        self.count_references(before.as_ref(), None);
         before
+    }
+
+    fn count_references(&mut self, before: Option<&Ref>, after: Option<&Ref>) {
+        let [before, after] = [before, after].map(|object| object.map_or(&[][..], |object| &object.meta.owners));
+        if before == after {
+            return;
+        }
+        for owner in after {
+            *self.references.entry(owner_link(&owner.uid)).or_insert(0) += 1;
+        }
+        for link in before.iter().map(|owner| owner_link(&owner.uid)) {
+            match self.references.get_mut(&link) {
+                Some(count @ 2..) => *count -= 1,
+                _ => _ = self.references.remove(&link),
+            }
+        }
     }
 }
 
@@ -234,7 +256,7 @@ mod tests {
             let mut pick = |count: u8| rng.u8(..count).to_string();
             let pod = json!({
                 "metadata": {"namespace": pick(2), "name": pick(30), "labels": {"a": pick(2), "b": pick(5)},
-                             "ownerReferences": [{"uid": pick(3)}]},
+                             "ownerReferences": [{"uid": pick(3)}, {"uid": pick(60)}]},
                 "spec": {"nodeName": pick(3)},
             });
             match snapshot.get(&Key::of(Resource::Pods, &pod)) {
@@ -250,7 +272,13 @@ mod tests {
             let selected = names(state.select(Resource::Pods, "0", &selector));
             assert_eq!(selected, scan(&|pod| pod.namespace() == "0" && selector.matches(&pod.meta.labels)));
             assert_eq!(names(state.pods_on("1").collect()), scan(&|pod| pod.node == "1"));
-            assert_eq!(names(state.dependents(&"2".into()).collect()), scan(&|pod| pod.meta.owners[0].uid == "2"));
+            let mut owners = 0;
+            for uid in (0..60).map(|number| Text::new(number.to_string())) {
+                let dependents = scan(&|pod| pod.meta.owners.iter().any(|owner| owner.uid == uid));
+                assert_eq!(names(state.dependents(&uid).collect()), dependents);
+                owners += usize::from(!dependents.is_empty());
+            }
+            assert_eq!(state.references.len(), owners);
         }
     }
 }
