@@ -94,7 +94,7 @@ async fn serve(client: Client, stream: impl AsyncRead + AsyncWrite + Send + Unpi
     let client = Rc::new(client);
     let (local, asking) = (&client.local, client.clone());
     let stream = TokioIo::new(Watched { stream, activity: client.activity.clone() });
-    let service = service_fn(move |request| exchange::answer(asking.clone(), request));
+    let service = service_fn(move |request| exchange::answer(asking.clone(), Box::new(request)));
     let mut connection = pin!(local.server.serve_connection_with_upgrades(stream, service));
     let mut tick = pin!(sleep(local.settings.tick));
     loop {

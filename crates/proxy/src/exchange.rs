@@ -9,7 +9,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use http::header::{CONNECTION, CONTENT_TYPE, LOCATION};
-use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -22,7 +22,7 @@ use crate::counting::Tally;
 use crate::filters::{self, Entrance};
 use crate::headers::{self, Refusal};
 use crate::table::{Pool, Table};
-use crate::upstream::{Path, Upstream};
+use crate::upstream::{Path, Upstream, unbox};
 
 const NO_ROUTE: Refusal = Refusal(StatusCode::NOT_FOUND, "No route fits this host and path.\n");
 const BAD_ROUTE: Refusal =
@@ -94,7 +94,7 @@ fn choose(
 async fn forward(
     visit: &Visit,
     pool: &Text,
-    mut request: Request<Upload>,
+    mut request: Box<Request<Upload>>,
     is_upgrade: bool,
 ) -> Result<Response<Relay>, Refusal> {
     let client = &visit.client;
@@ -136,7 +136,7 @@ async fn forward(
                 return Ok(response.map(|body| Relay { body, path, upstream, tally }));
             }
             Err(Some(unsent)) => {
-                request = *unsent;
+                request = unsent;
                 tally.iter_mut().for_each(|tally| tally.cancel());
                 // The others on this path have been idle for longer.
                 idle.forget(&path);
@@ -157,33 +157,38 @@ async fn tunnel(_client: Rc<Client>, near: OnUpgrade, far: OnUpgrade, mut upstre
     }
 }
 
+fn own_answer(status: StatusCode, name: HeaderName, value: HeaderValue) -> Response<Option<Relay>> {
+    let mut response = Response::new(None);
+    *response.status_mut() = status;
+    response.headers_mut().insert(name, value);
+    response
+}
+
 async fn serve(
     visit: &Visit,
-    mut request: Request<Incoming>,
+    mut request: Box<Request<Incoming>>,
     had_length: bool,
 ) -> Result<Response<Option<Relay>>, Refusal> {
     let client = &visit.client;
-    let upgrade = headers::admit(&mut request, had_length)?.then(|| hyper::upgrade::on(&mut request));
+    let upgrade = headers::admit(&mut request, had_length)?.then(|| hyper::upgrade::on(&mut *request));
     let course = route(client, &mut request)?;
-    let mut response = Response::new(None);
-    if let Some((status, location)) = course.redirect {
-        *response.status_mut() = status;
-        response.headers_mut().insert(LOCATION, location);
+    let mut response = if let Some((status, location)) = course.redirect {
+        own_answer(status, LOCATION, location)
     } else {
-        let request = request.map(|body| Upload::Direct(body, visit.pace.clone()));
-        let forwarded = forward(visit, &course.pool, request, upgrade.is_some());
+        let request = Box::new(unbox(request).map(|body| Upload::Direct(body, visit.pace.clone())));
+        let forwarded = || forward(visit, &course.pool, request, upgrade.is_some());
         let answered = match course.timeout {
             Some(limit) => {
-                let mut timed = Box::pin(tokio::time::timeout(limit, forwarded));
+                let mut timed = Box::pin(tokio::time::timeout(limit, forwarded()));
                 let answered = timed.as_mut().await;
                 // The request is counted when `timed` is dropped.
                 visit.pace.is_overdue.set(answered.is_err());
                 answered.unwrap_or(Err(TOO_LATE))
             }
-            None => forwarded.await,
+            None => forwarded().await,
         };
-        response = answered?.map(Some);
-    }
+        answered?.map(Some)
+    };
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let (near, relay) = upgrade.zip(response.body_mut().take()).ok_or(NO_ANSWER)?;
         tokio::task::spawn_local(tunnel(client.clone(), near, hyper::upgrade::on(&mut response), relay.upstream));
@@ -192,7 +197,9 @@ async fn serve(
     Ok(response)
 }
 
-pub async fn answer(client: Rc<Client>, request: Request<Incoming>) -> Result<Response<Answer>, Infallible> {
+/// The request is boxed all the way down. Otherwise each call would hold a copy in this future, which is written anew
+/// for each request, and among many connections into memory that is no longer cached.
+pub async fn answer(client: Rc<Client>, request: Box<Request<Incoming>>) -> Result<Response<Answer>, Infallible> {
     let is_http2 = request.version() == Version::HTTP_2;
     let had_length = client.activity.begin_request(is_http2);
     let visit = Visit::new(client, is_http2);
@@ -200,12 +207,9 @@ pub async fn answer(client: Rc<Client>, request: Request<Incoming>) -> Result<Re
     let (mut response, text) = match serve(&visit, request, had_length).await {
         Ok(response) => (response, ""),
         Err(Refusal(status, text)) => {
-            let mut response = Response::new(None);
-            *response.status_mut() = status;
-            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
             let is_malformed = matches!(status, StatusCode::BAD_REQUEST | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
             visit.client.must_leave.update(|must| must || is_malformed);
-            (response, text)
+            (own_answer(status, CONTENT_TYPE, HeaderValue::from_static("text/plain")), text)
         }
     };
     if visit.client.must_leave.get() && response.status() != StatusCode::SWITCHING_PROTOCOLS {

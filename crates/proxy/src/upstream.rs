@@ -75,6 +75,12 @@ pub fn unwatched() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }
 
+/// Frees the box at once, so that the next request gets it while it is still cached.
+#[expect(clippy::boxed_local)]
+pub fn unbox<B>(request: Box<Request<B>>) -> Request<B> {
+    *request
+}
+
 /// Whether an HTTP/2 server has said that it did not look at the stream.
 fn is_refusal(error: &hyper::Error) -> bool {
     error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|cause| {
@@ -130,17 +136,17 @@ impl Upstream {
         connection.is_none()
     }
 
-    pub async fn send(&mut self, request: Request<Upload>) -> Result<Response<Incoming>, Unanswered> {
+    pub async fn send(&mut self, request: Box<Request<Upload>>) -> Result<Response<Incoming>, Unanswered> {
         match self {
             Self::Http1 { sender, .. } => {
-                let mut response = pin!(sender.try_send_request(request));
+                let mut response = pin!(sender.try_send_request(unbox(request)));
                 let response = poll_fn(|context| {
                     let is_over = self.drive(context);
                     if is_over { response.as_mut().poll(context) } else { response.as_mut().poll(&mut unwatched()) }
                 });
                 response.await.map_err(|mut error| error.take_message().map(Box::new))
             }
-            Self::Http2(sender, _) => Box::pin(send_http2(sender, request)).await,
+            Self::Http2(sender, _) => Box::pin(send_http2(sender, unbox(request))).await,
         }
     }
 }
