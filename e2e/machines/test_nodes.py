@@ -72,6 +72,12 @@ def homes(k):
     return sorted(each["spec"]["nodeName"] for each in k.pods("app=web") if is_ready(each))
 
 
+def has_moved_from(k, node):
+    """Both facts come from one list: the node's pod can be ready in one list and not in the next, with no replacement yet."""
+    nodes = homes(k)
+    return len(nodes) == 3 and node not in nodes
+
+
 def test_pods_services_names_and_policies_work_across_machines(k, cluster):
     nodes = k.items("nodes")
     assert [node["metadata"]["labels"][ZONE] for node in nodes] == ["zone-a", "zone-b", "zone-c"]
@@ -136,7 +142,7 @@ def test_a_rollout_and_a_drain_fail_no_request_on_any_node(k, cluster):
         for name in "ba":
             stack.callback(k, "uncordon", name)
             k("drain", name, "--pod-selector=app=web", "--force", "--timeout=60s")
-            eventually(lambda name=name: len(homes(k)) == 3 and name not in homes(k))
+            eventually(lambda name=name: has_moved_from(k, name))
     assert [dict(load.failures) for load in loads] == [{}] * 6
     assert all(load.answers["v3"] for load in loads)
 
@@ -314,7 +320,7 @@ def test_the_replicas_of_a_killed_node_come_back_on_the_others(k, cluster):
     _, port = expose(k, "web", 80)
     eventually(lambda: homes(k) == ["a", "b", "c"])
     cluster.c.kill()
-    eventually(lambda: len(homes(k)) == 3 and "c" not in homes(k), 90)
+    eventually(lambda: has_moved_from(k, "c"), 90)
     consistently(lambda: fetch(cluster.a.address, port) == fetch(cluster.b.address, port) == "v1", 1)
 
     cluster.c.boot()
