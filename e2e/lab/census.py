@@ -28,7 +28,7 @@ class Moment(NamedTuple):
     news: str
     pods: int
     available: int
-    # Pods that their ReplicaSet has been told to give up, and has yet to delete.
+    # Pods that are due to be deleted: beyond a ReplicaSet's size, or a DaemonSet's beside their ready replacement.
     surplus: int
 
 
@@ -41,6 +41,12 @@ def standing(write: Write) -> str:
     if item["kind"] == "ResourceQuota":
         return f"counts {item['status'].get('used', {}).get('pods')} of {item['spec']['hard']['pods']}"
     return "is terminating" if "deletionTimestamp" in item["metadata"] else "is ready" if is_ready(item) else "is not ready"
+
+
+def count_surplus(pods: list[dict], sets: list[dict]) -> int:
+    owned = Counter(pod["metadata"]["ownerReferences"][0]["uid"] for pod in pods)
+    daemons = [pod["spec"]["nodeName"] for pod in pods if pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet" and is_ready(pod)]
+    return sum(max(0, owned[each["metadata"]["uid"]] - each["spec"]["replicas"]) for each in sets) + len(daemons) - len(set(daemons))
 
 
 class Census:
@@ -75,8 +81,7 @@ class Census:
                 continue
             items = [own.item for own in latest.values() if not own.is_gone and "deletionTimestamp" not in own.item["metadata"]]
             pods = [item for item in items if item["kind"] == "Pod"]
-            owned = Counter(pod["metadata"]["ownerReferences"][0]["uid"] for pod in pods)
-            surplus = sum(max(0, owned[item["metadata"]["uid"]] - item["spec"]["replicas"]) for item in items if item["kind"] == "ReplicaSet")
+            surplus = count_surplus(pods, [item for item in items if item["kind"] == "ReplicaSet"])
             yield Moment(write, f"{write.item['kind']} {metadata['name']} {standing(write)}", len(pods), sum(map(is_ready, pods)), surplus)
 
 
@@ -103,7 +108,7 @@ def cause(moments: list[Moment], most_pods: int, quota: int | None) -> str:
     if quota and any(moment.pods > quota for moment in above):
         return f"the cluster let in more pods than its quota of {quota}: see where the quota's count falls below the pods"
     if above and all(moment.pods - moment.surplus <= most_pods for moment in above):
-        return "a race of ReplicaSets: one added pods while the other had yet to delete its surplus"
+        return "a race: new pods were added while surplus ones had yet to be deleted"
     return "no known cause"
 
 
