@@ -40,6 +40,7 @@ def restart(pods: int = 30000) -> None:
     create_all(f"{CORE}/pods", [{"metadata": {"name": f"p{n}", "labels": {"name": f"p{n}"}}, "spec": spec} for n in range(pods)])
     # The lab has a process namespace of its own, so these are the ones that it started.
     commands = {name: kill(process) for process, name in list(processes()) if name.startswith(("muster", "etcd", "kube-"))}
+    assert not serves("p0"), "the server was not ended: is its program called muster?"
     started = time.monotonic()
     for name, command in sorted(commands.items()):
         if not name.startswith(("kube-controller", "kube-scheduler")):
